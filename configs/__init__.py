@@ -1,0 +1,1 @@
+"""Presets: each lists only what differs from the defaults in `grader.config`."""

@@ -1,0 +1,61 @@
+"""The `grader` command.
+
+Each subcommand is a module here with `add_arguments(parser)` and `run(arguments)`. These modules import
+the heavy libraries inside `run`, so that help is instant.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from typing import NoReturn
+
+from grader.errors import InputError, unknown
+
+COMMANDS = {
+    "train": "learn a graph, a model and an agent in an environment",
+    "evaluate": "run a trained agent on its test phase",
+    "discover": "find the causal graph in logged transitions",
+    "fit": "learn a graph and a world model from logs alone",
+    "sweep": "train over environments, splits, methods and seeds",
+    "report": "summarise a run or a sweep",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    try:
+        _dispatch(sys.argv[1:] if argv is None else list(argv))
+    except (InputError, OSError) as error:
+        print("grader: error:", " ".join(str(error).split()), file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt as stop:
+        print(f"grader: {stop or 'interrupted'}", file=sys.stderr)
+        sys.exit(130)
+
+
+def _dispatch(words: list[str]) -> None:
+    if not words or words[0] in ("-h", "--help"):
+        print("usage: grader COMMAND [options]\n\nGoal-conditioned causal reinforcement learning.\n")
+        print("\n".join(f"  {name:10}{purpose}" for name, purpose in COMMANDS.items()))
+        print("\n`grader COMMAND --help` lists a command's options.")
+    elif words[0] == "--version":
+        print(version("grader-rl"))
+    elif words[0] not in COMMANDS:
+        raise unknown("command", words[0], COMMANDS)
+    else:
+        command = import_module(f"grader.cli.{words[0]}")
+        parser = Parser(prog=f"grader {words[0]}", description=COMMANDS[words[0]], allow_abbrev=False)
+        command.add_arguments(parser)
+        # A command that sets the default `settings` takes any `--dotted.key value` as well.
+        if parser.get_default("settings") is None:
+            command.run(parser.parse_args(words[1:]))
+        else:
+            from grader.cli.overrides import parse_with_settings
+
+            command.run(parse_with_settings(parser, words[1:]))

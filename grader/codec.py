@@ -1,0 +1,183 @@
+"""Values in their own form (arrays, nested dicts, labels) to and from flat rows of numbers.
+
+In a row, a categorical column holds an index from 0 and a continuous column holds its value. A codec is
+plain data, so a saved agent reads and writes an environment's spaces without that environment.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from grader.errors import InputError
+
+MAX_COLUMNS = 2048
+MAX_LEVELS = 10_000
+FEW_VALUES = 32  # an integer column with at most this many values is categorical
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One scalar or array. Each list has an entry for each column."""
+
+    shape: list[int]
+    dtype: str  # a NumPy name; "object" where the labels are text or of several types
+    labels: list[list[Any]]  # a categorical column's values in index order; empty if continuous
+    low: list[float]
+    high: list[float]
+
+    @cached_property
+    def _indices(self) -> list[tuple[int, dict[Any, int]]]:
+        return [(c, {v: i for i, v in enumerate(values)}) for c, values in enumerate(self.labels) if values]
+
+    def encode(self, value: Any, name: str) -> list[float]:
+        row = np.asarray(value, dtype=object if self.dtype == "object" else None).ravel().tolist()
+        if len(row) != len(self.labels):
+            raise InputError(f"{name} has {len(row)} values, but {len(self.labels)} are expected")
+        for column, index in self._indices:
+            if row[column] not in index:
+                raise InputError(f"{name} holds {row[column]!r}, which is not one of its {len(index)} values")
+            row[column] = index[row[column]]
+        return row
+
+    def decode(self, row: np.ndarray) -> Any:
+        whole = np.dtype(self.dtype).kind in "iub"
+        values = (row.round() if whole else row).tolist()
+        for column, _ in self._indices:
+            values[column] = self.labels[column][int(row[column])]
+        array = np.array(values, dtype=self.dtype).reshape(self.shape)
+        return array[()] if self._indices and not self.shape else array
+
+
+Tree = Leaf | dict[str, "Tree"] | tuple["Tree", ...]
+Path = tuple[str | int, ...]
+
+
+class Codec:
+    """Flattens a tree of leaves, in order."""
+
+    def __init__(self, tree: Tree, name: str = "value") -> None:
+        self.tree, self.name = tree, name
+        self.leaves = list(_walk(tree, ()))
+        columns = [c for _, leaf in self.leaves for c in zip(leaf.labels, leaf.low, leaf.high, strict=True)]
+        self.width = len(columns)
+        self.levels = np.array([len(labels) for labels, _, _ in columns], dtype=np.int64)
+        self.low = np.array([0 if labels else low for labels, low, _ in columns], dtype=float)
+        self.high = np.array([len(labels) - 1 if labels else top for labels, _, top in columns], dtype=float)
+
+    @classmethod
+    def from_space(cls, space: spaces.Space, name: str = "value") -> Self:
+        return cls(_from_space(space, name), name)
+
+    def encode(self, value: Any) -> np.ndarray:
+        """A new float64 row, so an environment may change `value` in place afterwards."""
+        row: list[float] = []
+        for path, leaf in self.leaves:
+            part, label = value, ".".join(map(str, (self.name, *path)))
+            try:
+                for key in path:
+                    part = part[key]
+            except (KeyError, IndexError, TypeError):
+                raise InputError(f"{label} is missing") from None
+            row += leaf.encode(part, label)
+        encoded = np.array(row, dtype=float)
+        if not np.isfinite(encoded).all():
+            raise InputError(f"{self.name} is NaN or infinite in column {np.isfinite(encoded).argmin()}")
+        return encoded
+
+    def decode(self, row: np.ndarray) -> Any:
+        """The value that `row` stands for, clipped into the bounds."""
+        row = np.clip(row, self.low, self.high)
+        start = 0
+
+        def build(tree: Tree) -> Any:
+            nonlocal start
+            if isinstance(tree, dict):
+                return {key: build(branch) for key, branch in tree.items()}
+            if isinstance(tree, tuple):
+                return tuple(map(build, tree))
+            start += len(tree.labels)
+            return tree.decode(row[start - len(tree.labels) : start])
+
+        return build(self.tree)
+
+    def groups(self, prefix: str) -> dict[str, list[int]]:
+        """The default factors' columns: a Dict key is one factor, and so is each entry of a bare array."""
+        if isinstance(self.tree, Leaf):
+            return {f"{prefix}{column}": [column] for column in range(self.width)}
+        groups, start = {}, 0
+        for path, leaf in self.leaves:
+            name = ".".join(map(str, path))
+            groups[name if isinstance(path[0], str) else prefix + name] = [
+                *range(start, start + len(leaf.labels))
+            ]
+            start += len(leaf.labels)
+        return groups
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"name": self.name, "tree": _to_plain(self.tree)}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        return cls(_from_plain(plain["tree"]), plain["name"])
+
+
+def _walk(tree: Tree, path: Path) -> Iterator[tuple[Path, Leaf]]:
+    if isinstance(tree, Leaf):
+        yield path, tree
+    else:
+        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _walk(branch, (*path, key))
+
+
+def _to_plain(tree: Tree) -> dict[str, Any]:
+    if isinstance(tree, dict):
+        return {"dict": {key: _to_plain(branch) for key, branch in tree.items()}}
+    return {"tuple": list(map(_to_plain, tree))} if isinstance(tree, tuple) else asdict(tree)
+
+
+def _from_plain(plain: Mapping[str, Any]) -> Tree:
+    if "dict" in plain:
+        return {key: _from_plain(branch) for key, branch in plain["dict"].items()}
+    return tuple(map(_from_plain, plain["tuple"])) if "tuple" in plain else Leaf(**plain)
+
+
+def _from_space(space: spaces.Space, name: str) -> Tree:
+    if isinstance(space, spaces.Dict):
+        return {key: _from_space(part, f"{name}.{key}") for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_from_space(part, f"{name}.{index}") for index, part in enumerate(space))
+    low: Any
+    high: Any
+    if isinstance(space, spaces.Discrete):
+        low, high = space.start, space.start + space.n - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start, space.start + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
+    elif isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    else:
+        raise InputError(
+            f"{name} is a {type(space).__name__} space, but factors must be numbers or categories: "
+            "wrap the environment so that it gives Box, Discrete, MultiDiscrete or MultiBinary values"
+        )
+    shape, dtype, is_box = list(np.shape(low)), np.dtype(space.dtype), isinstance(space, spaces.Box)
+    if is_box and (len(shape) >= 3 or (len(shape) == 2 and dtype == np.uint8 and high.max() == 255)):
+        raise InputError(f"{name} looks like an image {tuple(shape)}: wrap the environment to give variables")
+    if prod(shape) > MAX_COLUMNS:
+        raise InputError(f"{name} has {prod(shape):,} columns; the limit is {MAX_COLUMNS:,}")
+    low, high = np.ravel(low).astype(float), np.ravel(high).astype(float)
+    counts = high - low + 1
+    if not is_box and counts.max() > MAX_LEVELS:
+        raise InputError(f"{name} has {int(counts.max()):,} categories; the limit is {MAX_LEVELS:,}")
+    categorical = (dtype.kind in "iub") & (counts <= (FEW_VALUES if is_box else MAX_LEVELS))
+    labels = [
+        list(range(int(first), int(last) + 1)) if few else []
+        for first, last, few in zip(low, high, categorical, strict=True)
+    ]
+    return Leaf(shape, dtype.name, labels, low.tolist(), high.tolist())

@@ -1,0 +1,24 @@
+"""Steps as flat rows: what discovery and the models learn from."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from grader.factors import Factors
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Row i is one step. Values are finite, and categorical columns hold indices from 0."""
+
+    factors: Factors
+    inputs: np.ndarray  # [rows, cause columns]: the state, then the action
+    targets: np.ndarray  # [rows, effect columns]: the next state, then the outcomes
+    episodes: np.ndarray  # [rows], integer ids
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.factors, self.inputs[rows], self.targets[rows], self.episodes[rows])
