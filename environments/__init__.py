@@ -1,1 +1,6 @@
-"""Gymnasium environments."""
+"""Gymnasium environments with known causal graphs. Each is imported only when it is made."""
+
+import gymnasium
+
+for _name in ("Unlock", "Chemistry"):
+    gymnasium.register(f"grader/{_name}-v0", f"grader.environments.{_name.lower()}:{_name}")

@@ -1,0 +1,125 @@
+"""Chemistry: reach a colouring of a hidden graph, where setting a node recolours its children."""
+
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+
+from grader.environments.goal_task import GoalTask, one_of, whole_number
+from grader.errors import InputError
+from grader.factors import Factors
+from grader.graph import Graph
+
+MAX_NODES, MAX_COLORS = 20, 10
+HIDDEN_UNITS = 16
+# Whether `parent` points to `child`, among n nodes numbered in causal order.
+GRAPHS = {
+    "chain": lambda parent, child, n: child == parent + 1,
+    "collider": lambda parent, child, n: (child == n - 1) & (parent < child),
+    "full": lambda parent, child, n: parent < child,
+    "jungle": lambda parent, child, n: ((child - 1) // 2 == parent) | ((child - 3) // 4 == parent),
+}
+
+
+class Chemistry(GoalTask):
+    """`graph` is a name, with `nodes` (5 by default), or a matrix where [i][j] says that i points to j."""
+
+    splits = ("iid", "spurious")
+
+    def __init__(
+        self,
+        split: str = "iid",
+        phase: str = "train",
+        render_mode: str | None = None,
+        graph: str | ArrayLike = "chain",
+        nodes: int | None = None,
+        colors: int = 5,
+        structure_seed: int = 0,
+    ) -> None:
+        super().__init__(split, phase, render_mode)
+        # With two colours a child could only flip, whatever its parents were.
+        self.colors = whole_number("colors", colors, 3, MAX_COLORS)
+        random = np.random.default_rng(whole_number("structure_seed", structure_seed, 0, 2**63 - 1))
+        self.adjacency = _named(graph, nodes, random) if isinstance(graph, str) else _given(graph, nodes)
+        self.nodes = nodes = len(self.adjacency)
+        self.order = _causal_order(self.adjacency)
+        self.max_steps = 2 * nodes
+
+        networks = [_draw_network(parents, colors, random) for parents in self.adjacency.T]
+        self._first_layers = np.stack(
+            [first for first, _ in networks], axis=2
+        )  # [parent, colour, child, unit]
+        self._last_layers = np.stack([last for _, last in networks])  # [child, unit, colour]
+        self._all = np.arange(nodes)
+
+        states = spaces.MultiDiscrete([colors] * nodes)
+        self.declare_spaces(states, spaces.MultiDiscrete([nodes, colors]), goal_columns=range(nodes))
+        names = {f"node{node}": node for node in range(nodes)}
+        self.factors = Factors.from_spaces(states, self.action_space, names, {"action": (0, 1)})
+        mask = np.vstack([self.adjacency | np.eye(nodes, dtype=bool), np.ones(nodes, dtype=bool)])
+        self.true_graph = Graph.certain(self.factors, mask)
+
+    def draw_task(self) -> tuple[np.ndarray, np.ndarray]:
+        random, spurious = self.np_random, self.split == "spurious"
+        start = goal = random.integers(self.colors, size=self.nodes)
+        if spurious and self.phase == "train":
+            return start, np.full(self.nodes, random.integers(self.colors))
+        for action in random.integers((self.nodes, self.colors), size=(self.max_steps, 2)):
+            goal = self.transition(goal, action)
+        return self.draw_task() if spurious and (goal == goal[0]).all() else (start, goal)
+
+    def transition(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        node, color = action.tolist()
+        hidden = np.tanh(self._first_layers[self._all, state].sum(axis=0))
+        outputs = (hidden[:, None] @ self._last_layers)[:, 0]
+        outputs[self._all, state] = -np.inf
+        after = np.where(self.adjacency[node], outputs.argmax(axis=1), state)
+        after[node] = color
+        return after
+
+    def picture(self) -> np.ndarray:
+        from grader.environments.chemistry_picture import draw_colouring
+
+        return draw_colouring(self.adjacency, self.order, self.state, self.goal)
+
+
+def _named(graph: str, nodes: int | None, random: np.random.Generator) -> np.ndarray:
+    nodes = whole_number("nodes", 5 if nodes is None else nodes, 2, MAX_NODES)
+    rank = random.permutation(nodes)  # so that a node's number tells nothing about its place
+    return GRAPHS[one_of("graph", graph, GRAPHS)](rank[:, None], rank, nodes)
+
+
+def _given(graph: ArrayLike, nodes: int | None) -> np.ndarray:
+    matrix = np.array(graph, dtype=object)
+    if matrix.ndim != 2 or len(matrix) != len(matrix.T) or not ((matrix == 0) | (matrix == 1)).all():
+        raise InputError(f"graph must be {', '.join(GRAPHS)} or a square matrix of 0 and 1")
+    if nodes not in (None, whole_number("the number of nodes in graph", len(matrix), 2, MAX_NODES)):
+        raise InputError(f"nodes is {nodes}, but the graph's matrix has {len(matrix)} rows")
+    return matrix.astype(bool)
+
+
+def _causal_order(adjacency: np.ndarray) -> list[int]:
+    parents = {child: np.flatnonzero(column).tolist() for child, column in enumerate(adjacency.T)}
+    try:
+        return list(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        raise InputError(f"the graph has a cycle: {' -> '.join(map(str, error.args[1]))}") from None
+
+
+def _draw_network(
+    is_parent: np.ndarray, colors: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """One child's two layers, drawn again until each parent changes its colour in some probe."""
+    nodes, parents, probes = len(is_parent), np.flatnonzero(is_parent), 128
+    while True:
+        first = random.normal(size=(nodes, colors, HIDDEN_UNITS)) * is_parent[:, None, None]
+        first /= np.sqrt(max(len(parents), 1))  # keeps tanh from saturating under many parents
+        last = random.normal(size=(HIDDEN_UNITS, colors))
+        terms, others = first[parents[:, None], random.integers(colors, size=(2, len(parents), probes))]
+        total = terms.sum(axis=0)
+        outputs = np.tanh([total, *(total - terms + others)]) @ last  # as drawn, then one parent redrawn
+        outputs[:, np.arange(probes), random.integers(colors, size=probes)] = -np.inf
+        before, *after = outputs.argmax(axis=-1)
+        if all((changed != before).mean() >= 0.05 for changed in after):
+            return first, last

@@ -1,0 +1,27 @@
+"""Chemistry's picture: the nodes on a circle in causal order, each inside a ring of its goal colour."""
+
+import numpy as np
+
+from grader.environments.canvas import FAINT, PALETTE, PAPER, Canvas
+
+SIZE, CAPTION = 400, 28
+
+
+def draw_colouring(
+    adjacency: np.ndarray, order: list[int], state: np.ndarray, goal: np.ndarray
+) -> np.ndarray:
+    canvas, nodes = Canvas(SIZE, SIZE + CAPTION), len(order)
+    radius = min(36, 440 / (nodes + 1))
+    angles = 2 * np.pi * np.argsort(order) / nodes
+    places = SIZE / 2 + (SIZE / 2 - radius - 10) * np.stack([np.sin(angles), -np.cos(angles)], axis=1)
+    for parent, child in places[np.argwhere(adjacency)]:
+        along = (child - parent) / np.linalg.norm(child - parent) * radius / 3
+        tip, across = child - 3.1 * along, np.array([-along[1], along[0]]) * 0.4
+        canvas.line([parent, tip - along], FAINT, 1.7 if adjacency.sum() < 60 else 0.4)
+        canvas.polygon([tip, tip - along + across, tip - along - across], FAINT)
+    for node, (x, y) in enumerate(places):
+        for share, color in ((1, PALETTE[goal[node]]), (0.78, PAPER), (0.68, PALETTE[state[node]])):
+            canvas.disc(x, y, share * radius, color)
+        canvas.text(x, y, str(node), 0.65 * radius, "white")
+    canvas.text(SIZE / 2, SIZE + 10, f"disc: now     ring: goal     {(state == goal).sum()} of {nodes} match")
+    return canvas.pixels()

@@ -1,0 +1,122 @@
+"""What the goal tasks share: splits and phases, the goal convention, and the step limit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from grader.errors import InputError, unknown
+from grader.factors import Factors
+from grader.graph import Graph
+
+Observation = dict[str, np.ndarray]
+PHASES = ("train", "test")
+
+
+class GoalTask(gymnasium.Env[Observation, np.ndarray], ABC):
+    """A fully observed task that is solved once some columns of the state equal the goal.
+
+    A subclass draws starts and goals, which is all that the phase may change, and gives the mechanisms.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+    splits: ClassVar[tuple[str, ...]] = ("iid", "spurious", "composition")
+
+    factors: Factors
+    true_graph: Graph
+    max_steps: int
+    state: np.ndarray
+    goal: np.ndarray
+
+    def __init__(self, split: str, phase: str, render_mode: str | None) -> None:
+        self.split = one_of("split", split, self.splits)
+        self.phase = one_of("phase", phase, PHASES)
+        if render_mode is not None:
+            self.render_mode = one_of("render mode", render_mode, self.metadata["render_modes"])
+        self.steps = 0
+
+    @abstractmethod
+    def draw_task(self) -> tuple[np.ndarray, np.ndarray]:
+        """A random start and goal for this split and phase."""
+
+    @abstractmethod
+    def transition(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """The next state from any state, which is what an intervention needs."""
+
+    @abstractmethod
+    def picture(self) -> np.ndarray:
+        """The present state as an RGB image."""
+
+    def declare_spaces(
+        self, states: spaces.MultiDiscrete | spaces.Box, actions: spaces.Space, goal_columns: Sequence[int]
+    ) -> None:
+        self._goal_columns = columns = np.array(goal_columns)
+
+        def goals() -> spaces.Space:
+            if isinstance(states, spaces.Box):
+                return spaces.Box(states.low[columns], states.high[columns])
+            return spaces.MultiDiscrete(states.nvec[columns])
+
+        self.observation_space = spaces.Dict(observation=states, achieved_goal=goals(), desired_goal=goals())
+        self.action_space = actions
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.steps = 0
+        self.state, self.goal = self.draw_task()
+        while self._solved():
+            self.state, self.goal = self.draw_task()
+        return self._observe(), {"is_success": False}
+
+    def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        self.state = self.transition(self.state, self._checked(action))
+        self.steps += 1
+        solved = self._solved()
+        truncated = not solved and self.steps >= self.max_steps
+        return self._observe(), float(solved), solved, truncated, {"is_success": solved}
+
+    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any = None) -> Any:
+        """1 where the goals are equal and 0 elsewhere, for one pair or a batch."""
+        return np.equal(achieved_goal, desired_goal).all(axis=-1).astype(float)
+
+    def render(self) -> Any:
+        return self.picture() if self.render_mode else None
+
+    def _solved(self) -> bool:
+        return self.state[self._goal_columns].tolist() == self.goal.tolist()
+
+    def _observe(self) -> Observation:
+        return {
+            "observation": self.state.copy(),
+            "achieved_goal": self.state[self._goal_columns],
+            "desired_goal": self.goal.copy(),
+        }
+
+    def _checked(self, action: np.ndarray) -> np.ndarray:
+        """Unlike `Space.contains`, this costs less than the step itself."""
+        action, space = np.asarray(action), self.action_space
+        if action.shape == space.shape:
+            if isinstance(space, spaces.MultiDiscrete):
+                if all(a in range(n) for a, n in zip(action.tolist(), space.nvec.tolist(), strict=True)):
+                    return action.astype(np.int64, copy=False)
+            elif np.isfinite(action).all():
+                return action
+        raise InputError(f"the action {action.tolist()} is not in {space}")
+
+
+def one_of(what: str, name: str, known: Iterable[str]) -> str:
+    if name not in (known := list(known)):
+        raise unknown(what, name, known)
+    return name
+
+
+def whole_number(name: str, value: Any, low: int, high: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high}, got {value!r}")
+    return int(value)

@@ -1,0 +1,81 @@
+"""Unlock: fetch the key and open every door of a Minigrid room."""
+
+import os
+
+import numpy as np
+from gymnasium import spaces
+
+from grader.environments.goal_task import GoalTask, whole_number
+from grader.factors import Factors
+from grader.graph import Graph
+
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # Minigrid imports pygame, which greets on stdout
+
+from minigrid.core.constants import DIR_TO_VEC
+from minigrid.core.grid import Grid
+from minigrid.core.world_object import Door, Key
+
+MOVES = [vector.tolist() for vector in DIR_TO_VEC]  # (x, y) steps: east, south, west, north
+STATE = {"agent": (0, 1), "key": (2, 3), "has_key": 4, "door_east": 5, "door_south": 6}
+ACTION = {"move": 0, "pick": 1, "open": 2}
+
+
+class Unlock(GoalTask):
+    """Rows and columns count floor cells from 0. A door holds its place along its wall, or `no_door`."""
+
+    def __init__(
+        self, split: str = "iid", phase: str = "train", render_mode: str | None = None, size: int = 6
+    ) -> None:
+        super().__init__(split, phase, render_mode)
+        self.size = whole_number("size", size, 4, 32)
+        self.floor = self.no_door = size - 2
+        self.max_steps = 6 * self.floor
+        self._room = Grid(size, size)
+        self._room.wall_rect(0, 0, size, size)
+        self._has_south_door = split == "composition"
+
+        states = spaces.MultiDiscrete([self.floor] * 4 + [2] + [self.floor + 1] * 2)
+        self.declare_spaces(states, spaces.MultiDiscrete([4, 2, 2]), goal_columns=(5, 6))
+        self.factors = Factors.from_spaces(states, self.action_space, STATE, ACTION)
+        parents = {"agent": ["move"], "key": [], "has_key": ["agent", "key", "pick"]}
+        doors = ["door_east", "door_south"] if self._has_south_door else ["door_east"]
+        parents |= {door: ["agent", "has_key", "open"] for door in doors}
+        edges = [(cause, effect) for effect, others in parents.items() for cause in (effect, *others)]
+        self.true_graph = Graph.certain(self.factors, edges)
+
+    def draw_task(self) -> tuple[np.ndarray, np.ndarray]:
+        random = self.np_random
+        row, column, key_row, key_column, east, south = random.integers(self.floor, size=6).tolist()
+        if self.split == "spurious":
+            key_row = east if self.phase == "train" else (east + random.integers(1, self.floor)) % self.floor
+        if not self._has_south_door:
+            south = self.no_door
+        elif self.phase == "train":
+            east, south = (east, self.no_door) if random.random() < 0.5 else (self.no_door, south)
+        # Only for the picture: the state does not tell an open door from a wall.
+        self._doorways, self._heading = (east, south), 0
+        return np.array([row, column, key_row, key_column, 0, east, south]), np.full(2, self.no_door)
+
+    def transition(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        row, column, key_row, key_column, has_key, east, south = state.tolist()
+        self._heading, picks, opens = action.tolist()
+        unlocks, last = has_key and opens, self.floor - 1
+        if unlocks and (row, column) == (east, last):
+            east = self.no_door
+        if not self._has_south_door or (unlocks and (row, column) == (last, south)):
+            south = self.no_door
+        if picks and (row, column) == (key_row, key_column):
+            has_key = 1
+        right, down = MOVES[self._heading]
+        if self._room.get(1 + column + right, 1 + row + down) is None:
+            row, column = row + down, column + right
+        return np.array([row, column, key_row, key_column, has_key, east, south])
+
+    def picture(self) -> np.ndarray:
+        row, column, key_row, key_column, has_key, *doors = self.state.tolist()
+        grid, wall, (east, south) = self._room.copy(), self.size - 1, self._doorways
+        for cell, place, now in zip([(wall, 1 + east), (1 + south, wall)], (east, south), doors, strict=True):
+            if place != self.no_door:
+                grid.set(*cell, Door("yellow", is_open=now == self.no_door, is_locked=now != self.no_door))
+        grid.set(*((0, 0) if has_key else (1 + key_column, 1 + key_row)), Key("yellow"))  # corner: in hand
+        return grid.render(336 // self.size, (1 + column, 1 + row), self._heading)
