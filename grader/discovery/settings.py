@@ -1,0 +1,26 @@
+"""The settings of causal discovery."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from grader.settings import Settings
+
+
+class DiscoverySettings(Settings):
+    """How the graph is found."""
+
+    method: Literal["bayes", "score", "kci", "rcit", "chisq", "gsq", "fisherz"] = "bayes"
+    """The posterior over edges, a greedy BIC search, or time-lagged PC with the named test."""
+
+    threshold: float = Field(0.5, gt=0, lt=1)
+    """An edge is present where its probability is above this."""
+
+    prior: float = Field(0.1, gt=0, lt=1)
+    """The probability of an edge before any data is seen."""
+
+    alpha: float = Field(0.01, gt=0, lt=1)
+    """The significance level of PC's tests."""
+
+    max_rows: int = Field(500, ge=10, le=5000)
+    """The kci test takes a seeded subsample of this many rows, since its time is cubic in them."""
