@@ -1,0 +1,1 @@
+"""Pages and tables made from the files in run folders. Nothing here loads torch."""

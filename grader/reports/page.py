@@ -1,0 +1,61 @@
+"""What the HTML pages share: the templates, embedded pictures and the look of a chart."""
+
+from base64 import b64encode
+from io import BytesIO
+from typing import Any
+
+import matplotlib
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from grader.pictures import AS_TEXT, FAINT, INK
+
+COLOURS = ("#2563a8", "#e69f00", "#009e73", "#c81e3c", "#8e6bbf", "#56b4e9", "#8c564b", "#d98cc0", "#6b7280")
+
+
+def render(template: str, **values: Any) -> str:
+    templates = Environment(
+        loader=PackageLoader("grader.reports", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["number"] = number
+    return templates.get_template(template).render(values)
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, with no exponent for counts."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def embed(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{b64encode(content).decode()}"
+
+
+def embed_figure(figure: Figure) -> str:
+    buffer = BytesIO()
+    # Without a salt and with a date, the same figure would give other bytes each time.
+    with matplotlib.rc_context({"svg.hashsalt": "grader"}):
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return embed(buffer.getvalue(), "image/svg+xml")
+
+
+def new_chart(title: str, x_label: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(3.9, 2.7))
+    axes = figure.add_axes((0.15, 0.17, 0.81, 0.71))
+    figure.text(0.03, 0.93, title, size=10, weight="bold", color=INK, **AS_TEXT)
+    figure.text(0.555, 0.025, x_label, size=8, color=FAINT, ha="center")
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines["bottom"].set_color("#c3ccd8")
+    axes.tick_params(length=0, labelsize=8, labelcolor=FAINT, pad=5)
+    axes.grid(axis="y", color="#e8ebf0")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    return figure, axes

@@ -1,0 +1,100 @@
+"""The page of one run."""
+
+from pathlib import Path
+from typing import Any
+
+from grader.files import write_atomically
+from grader.graph import Graph
+from grader.pictures import draw_graph
+from grader.reports.folder import Curve, read_curves, read_summary
+from grader.reports.page import COLOURS, embed, embed_figure, new_chart, number, render
+
+MAX_TABLE_ROWS = 300
+HEADLINES = {
+    "success": "success, test phase",
+    "success_train": "success, training phase",
+    "success_policy": "success, policy alone",
+    "return": "return, test phase",
+    "return_train": "return, training phase",
+    "shd": "wrong edges",
+    "f1": "graph F1",
+    "prediction_error": "prediction error",
+    "env_steps": "environment steps",
+    "rows": "logged transitions",
+    "train_seconds": "seconds of training",
+    "decision_ms": "ms a decision",
+}
+CHARTS = {
+    "Success": {"success": "test phase", "success_train": "training phase"},
+    "Return": {"return": "test phase", "return_train": "training phase", "episode_return": "while exploring"},
+    "Graph": {"shd": "wrong edges", "edges": "edges"},
+    "Prediction error": {"prediction_error": ""},
+    "Bound": {"bound": "bound", "log_likelihood": "log-likelihood", "log_policy": "log-policy"},
+    "KL of the graph from its prior": {"kl": ""},
+}
+
+
+def write_run_report(folder: Path) -> None:
+    """Write a self-contained `report.html` from whichever files the folder holds."""
+    summary, curves = read_summary(folder), read_curves(folder)
+    graph, truth = (
+        Graph.load(path) if path.exists() else None
+        for path in (folder / "graph.json", folder / "true_graph.json")
+    )
+    drawn = {"Learned graph": graph, "True graph": truth} if graph else {}
+    episode, config = folder / "episode.gif", folder / "config.yaml"
+    page = render(
+        "run.html",
+        title=summary.get("env") or folder.resolve().name,
+        details={key: summary[key] for key in ("split", "method", "seed") if key in summary},
+        finished=bool(summary),
+        headlines=headlines(summary),
+        held_out=summary.get("held_out", {}),
+        charts={title: _chart(title, curves) for title in CHARTS if CHARTS[title].keys() & curves},
+        graphs={title: embed_figure(draw_graph(g, truth, title)) for title, g in drawn.items() if g},
+        edges=_notable_edges(graph, truth) if graph else [],
+        max_edges=MAX_TABLE_ROWS,
+        episode=embed(episode.read_bytes(), "image/gif") if episode.exists() else None,
+        config=config.read_text(encoding="utf-8") if config.exists() else None,
+    )
+    write_atomically(folder / "report.html", page)
+
+
+def headlines(summary: dict[str, Any]) -> dict[str, str]:
+    """The figures that a run has, under their captions."""
+    return {
+        caption: f"{summary[key]:.2f}" if key.startswith(("success", "f1")) else number(summary[key])
+        for key, caption in HEADLINES.items()
+        if key in summary
+    }
+
+
+def _chart(title: str, curves: dict[str, Curve]) -> str:
+    stepped = "env_steps" in curves and curves["env_steps"][1].any()
+    figure, axes = new_chart(title, "environment steps" if stepped else "round")
+    for at, (key, label) in enumerate(CHARTS[title].items()):
+        if key in curves:
+            marker = "o" if len(curves[key][0]) <= 20 else ""
+            axes.plot(
+                *curves[key], label=label, color=COLOURS[at], marker=marker, ms=3, lw=1.5, zorder=9 - at
+            )
+    if title == "Success":
+        axes.set_ylim(-0.04, 1.04)
+    if len(CHARTS[title]) > 1:
+        axes.legend(fontsize=8, edgecolor="none", framealpha=0.85).set_zorder(10)
+    return embed_figure(figure)
+
+
+def _notable_edges(graph: Graph, truth: Graph | None) -> list[dict[str, Any]]:
+    """Present, missed and undecided edges, the wrong ones first."""
+    plain = graph.to_plain()
+    wrong = {edge for edge in graph.edges ^ truth.edges if edge[1] in graph.causes} if truth else set()
+    rows = [
+        row | {"fault": fault if is_wrong else ""}
+        for part, fault in (("edges", "false edge"), ("absent", "missed edge"))
+        for row in plain[part]
+        if (is_wrong := (row["cause"], row["effect"]) in wrong)
+        or part == "edges"
+        or row["status"] == "cannot tell"
+    ]
+    return sorted(rows, key=lambda row: not row["fault"])
