@@ -1,0 +1,78 @@
+"""The causes' columns, prepared once for every effect."""
+
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+import torch
+
+from grader.transitions import Transitions
+
+BINS = 128
+MAX_RELATIONS = 96
+
+
+def row_ids(columns: np.ndarray) -> np.ndarray:
+    """For each row, a number from 0 that it shares with exactly the rows equal to it."""
+    ids, count = np.zeros(len(columns), dtype=np.int64), 1
+    for column in columns.T:
+        whole = column.dtype.kind in "iub" and column.max() < len(column)
+        codes = column if whole else np.unique(column, return_inverse=True)[1]
+        levels = int(codes.max()) + 1
+        ids, count = ids * levels + codes, count * levels
+        if count > 2**31:  # renumber before the next column can overflow
+            ids = np.unique(ids, return_inverse=True)[1]
+            count = int(ids.max()) + 1
+            if count == len(ids):
+                return ids
+    return np.unique(ids, return_inverse=True)[1]
+
+
+def quantile_bins(values: np.ndarray, bins: int) -> np.ndarray:
+    """Ordered bins of about equal size. A value that fills a bin gets one of its own."""
+    ordered = np.sort(values)
+    distinct = ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
+    if len(distinct) <= bins:
+        return np.searchsorted(distinct, values)
+    edges = ordered[np.arange(1, bins) * len(values) // bins]
+    repeated = np.r_[False, edges[1:] == edges[:-1]]
+    edges = np.unique(np.where(repeated, np.nextafter(edges, np.inf), edges))
+    return np.searchsorted(edges[edges > ordered[0]], values, side="right")
+
+
+class Causes:
+    """The columns that vary. Sets of factors are Boolean masks over all the causes."""
+
+    def __init__(self, data: Transitions, varying: np.ndarray, device: torch.device) -> None:
+        side = data.factors.causes
+        self.device, self.side, self.inputs, self.episodes = device, side, data.inputs, data.episodes
+        self.columns = np.flatnonzero(varying)
+        self.categorical = side.levels > 0
+        self.uses = np.eye(len(side.names), dtype=bool)[side.owner]  # [columns, factors]
+
+    def tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+
+    @cached_property
+    def codes(self) -> dict[int, np.ndarray]:
+        """Each column as small whole numbers: its categories, or its quantile bins."""
+        return {
+            column: row_ids(self.inputs[:, [column]].astype(np.int64))
+            if self.categorical[column]
+            else quantile_bins(self.inputs[:, column], BINS)
+            for column in self.columns.tolist()
+        }
+
+    @cached_property
+    def relations(self) -> list[tuple[int, int]]:
+        """Like columns of like factors, such as two bodies' x: what matters is often how they compare."""
+        side, varying = self.side, set(self.columns.tolist())
+        pairs = [
+            pair
+            for first, second in combinations(side.columns, 2)
+            if np.array_equal(side.levels[first], side.levels[second])
+            for pair in zip(first.tolist(), second.tolist(), strict=True)
+            if varying.issuperset(pair)
+        ]
+        grouped = [pair for pair in pairs if len(side.columns[side.owner[pair[0]]]) > 1]
+        return next((kind for kind in (pairs, grouped) if len(kind) <= MAX_RELATIONS), [])

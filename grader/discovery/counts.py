@@ -1,0 +1,21 @@
+"""The description length of labels that share one unknown distribution."""
+
+import numpy as np
+from scipy.special import gammaln
+
+
+class CountCode:
+    """With even odds the labels are all alike, as under a noise-free rule, or drawn from a Jeffreys prior."""
+
+    def __init__(self, rows: int, classes: int) -> None:
+        counts = np.arange(rows + 1)
+        self._each = gammaln(counts + 0.5) - gammaln(0.5)
+        self._total = gammaln(counts + classes / 2) - gammaln(classes / 2) + np.log(2)
+        self._alike = -np.logaddexp(self._each - self._total, -np.log(2 * classes))
+        self._alike[0] = 0
+
+    def __call__(self, counts: np.ndarray) -> np.ndarray:
+        """Nats for each group, from counts of shape [classes, ...]."""
+        total = counts.sum(0)
+        mixed = self._total[total] - self._each[counts].sum(0)
+        return np.where(counts.max(0) == total, self._alike[total], mixed)

@@ -1,0 +1,47 @@
+"""The one entry point of discovery: transitions in, graph out."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from scipy.special import expit, logit
+
+from grader.discovery.bayes import Posterior
+from grader.discovery.settings import DiscoverySettings
+from grader.errors import InputError
+from grader.graph import Edge, Graph, edge_mask
+from grader.transitions import Transitions
+
+
+def find_graph(
+    data: Transitions,
+    settings: DiscoverySettings,
+    *,
+    seed: int = 0,
+    require: Iterable[Edge] = (),
+    forbid: Iterable[Edge] = (),
+    start: Graph | None = None,
+    effects: Sequence[int] | None = None,
+    device: str | torch.device = "cpu",
+) -> Graph:
+    side = data.factors.causes
+    names = side.names, data.factors.effects.names
+    required, forbidden = edge_mask(*names, require), edge_mask(*names, forbid)
+    for cause, effect in np.argwhere(required & forbidden):
+        raise InputError(f"{names[0][cause]} -> {names[1][effect]} is both required and forbidden")
+    warm = edge_mask(*names, start.edges if start else ())
+    varying = np.ptp(data.inputs, axis=0) > 0
+    alive = np.bincount(side.owner, varying) > 0
+    odds = float(logit(settings.prior))
+    search = Posterior(data, varying, -odds, seed, torch.device(device))
+    evidence = np.full(required.shape, np.nan)
+    for effect in range(len(names[1])) if effects is None else effects:
+        candidates = alive & ~forbidden[:, effect]
+        if candidates.any():
+            found = search.evidence(
+                effect, candidates, required[:, effect] & alive, warm[:, effect] & candidates
+            )
+            evidence[candidates, effect] = found[candidates]
+    probability = np.where(required, 1.0, np.nan_to_num(expit(odds + evidence)))
+    info = {"method": settings.method, "rows": len(data), "seed": seed}
+    return Graph(*names, probability, evidence, settings.threshold, {}, info)
