@@ -148,8 +148,9 @@ def _rule(axes: Axes, shape: tuple[int, ...], stride: int) -> None:
     """White lines between cells, and darker ones that lead the eye to a name."""
     axes.set_axis_off()
     for step, colour in ((stride, "white"), (5 * stride, "#c3ccd8")):
-        for draw, count, length in ((axes.vlines, *shape), (axes.hlines, *shape[::-1])):
-            draw(np.arange(0, count, step) - 0.5, -0.5, length - 0.5, colors=colour, linewidths=0.7 / stride)
+        line: dict[str, Any] = {"colors": colour, "linewidths": 0.7 / stride}
+        axes.vlines(np.arange(0, shape[0], step) - 0.5, -0.5, shape[1] - 0.5, **line)
+        axes.hlines(np.arange(0, shape[1], step) - 0.5, -0.5, shape[0] - 0.5, **line)
 
 
 def _shorten(names: Sequence[str]) -> list[str]:

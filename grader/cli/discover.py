@@ -1,0 +1,120 @@
+"""`grader discover`: the causal graph of a log, or a saved graph under another threshold."""
+
+from argparse import ArgumentParser, Namespace
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from grader.cli.log_options import add_log_arguments, edges_from_arguments, log_from_arguments
+from grader.discovery.settings import DiscoverySettings
+from grader.errors import InputError
+from grader.files import write_atomically
+
+if TYPE_CHECKING:
+    from grader.graph import Graph
+    from grader.logs import Log
+
+OUTPUTS = ("graph.json", "graph.png", "edges.csv")
+MAX_NOTES = 12
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "To cut a saved graph elsewhere, with no refit: grader discover graphs/a --threshold 0.9"
+    add_log_arguments(parser)
+    group = parser.add_argument_group("discovery")
+    for name, field in DiscoverySettings.model_fields.items():
+        default = ", ".join(
+            filter(None, ["|".join(map(str, get_args(field.annotation))), f"default: {field.default}"])
+        )
+        purpose = f"{field.description} ({default})".replace("%", "%%")
+        group.add_argument(f"--{name.replace('_', '-')}", help=purpose)
+    group.add_argument("--seed", type=int, default=0)
+    group.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1, ... (default: cpu)")
+    group = parser.add_argument_group("output")
+    group.add_argument("--out", type=Path, help=f"the folder for {', '.join(OUTPUTS)} (default: graphs/NAME)")
+    group.add_argument("--overwrite", action="store_true", help="replace the earlier output in that folder")
+
+
+def run(arguments: Namespace) -> None:
+    given = {name: value for name in DiscoverySettings.model_fields if (value := getattr(arguments, name))}
+    settings, source = DiscoverySettings.parse(given), Path(arguments.source)
+    is_saved = source.suffix == ".json" or (source / "graph.json").exists()
+    out = arguments.out or (None if is_saved else Path("graphs", source.stem))
+    if out:
+        _check_free(out, arguments.overwrite)
+    if is_saved:
+        graph = _load(source, arguments)
+        graph = graph.with_threshold(settings.threshold) if "threshold" in given else graph
+    else:
+        from grader.logs.discovery import graph_of
+
+        require, forbid = edges_from_arguments(arguments)
+        log = log_from_arguments(arguments)
+        print(_describe_log(log), end="\n\n", flush=True)
+        graph = graph_of(
+            log, settings, seed=arguments.seed, require=require, forbid=forbid, device=arguments.device
+        )
+    print(_describe_graph(graph))
+    if out:
+        _write(graph, out)
+    print(
+        f"\nWrote {', '.join(OUTPUTS)} in {out}" if out else "\nNothing was written: --out FOLDER saves this."
+    )
+
+
+def _check_free(out: Path, overwrite: bool) -> None:
+    if not next(path for path in (out, *out.absolute().parents) if path.exists()).is_dir():
+        raise InputError(f"--out must be a folder, but a file is in the way of {out}")
+    for name in OUTPUTS:
+        if (out / name).exists() and not overwrite:
+            raise InputError(f"{out / name} exists: choose another --out, or add --overwrite")
+
+
+def _load(source: Path, arguments: Namespace) -> "Graph":
+    from grader.graph import Graph
+    from grader.logs import READ_OPTIONS
+
+    for name in (*READ_OPTIONS, *DiscoverySettings.model_fields, "require", "forbid", "seed"):
+        if name != "threshold" and getattr(arguments, name):
+            raise InputError(f"{source} is read as a saved graph, but --{name.replace('_', '-')} needs a log")
+    return Graph.load(source)
+
+
+def _write(graph: "Graph", out: Path) -> None:
+    from grader.reports.formats import to_csv
+
+    picture = BytesIO()
+    graph.plot().savefig(picture, format="png")
+    out.mkdir(parents=True, exist_ok=True)
+    graph.save(out / "graph.json")
+    write_atomically(out / "graph.png", picture.getvalue())
+    write_atomically(out / "edges.csv", to_csv(graph.table()))
+
+
+def _describe_log(log: "Log") -> str:
+    data, factors = log.transitions, log.transitions.factors
+    lines = [f"Read {len(data):,} transitions in {len(set(data.episodes.tolist())):,} episodes."]
+    if log.dropped:
+        lines.append(f"Dropped {log.dropped:,} transitions that had an empty or infinite value.")
+    for role, part in (("state", factors.state), ("action", factors.action)):
+        for kind in dict.fromkeys(factor.type for factor in part):
+            lines.append(f"  {kind} {role}: {_some([factor.name for factor in part if factor.type == kind])}")
+    return "\n".join(lines)
+
+
+def _describe_graph(graph: "Graph") -> str:
+    count = f"{graph.mask.sum():,} of {graph.mask.size:,} candidate edges"
+    lines = [f"{count} have a probability above {graph.threshold}:", ""]
+    lines += [f"  {line}" for line in str(graph).splitlines()]
+    notes: dict[str, list[str]] = {}
+    for (cause, effect), (status, note) in graph.marks.items():
+        notes.setdefault(f"{status} ({note})" if note else status, []).append(f"{cause} -> {effect}")
+    if notes:
+        lines += ["", *(f"{note}: {_some(edges)}" for note, edges in list(notes.items())[:MAX_NOTES])]
+    if len(notes) > MAX_NOTES:
+        lines.append(f"The edge table has {len(notes) - MAX_NOTES:,} more notes.")
+    return "\n".join(lines)
+
+
+def _some(names: list[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

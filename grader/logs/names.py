@@ -1,0 +1,72 @@
+"""From the names that a user typed to the columns of a table."""
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from unicodedata import normalize
+
+from grader.errors import InputError, unknown
+from grader.logs.options import Names
+
+
+def split_list(text: str) -> list[str]:
+    """Items between commas; an item that holds a comma goes in double quotes."""
+    items = next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
+    return [item.strip() for item in items if item.strip()]
+
+
+def is_names(value: object) -> bool:
+    """Whether a value names columns, as opposed to holding a label for each row."""
+    if isinstance(value, list | tuple):
+        return all(isinstance(item, str) for item in value) and len(set(value)) == len(value)
+    return isinstance(value, str)
+
+
+def matches(name: str, header: Sequence[str]) -> list[str]:
+    """The columns spelled exactly so; else but for case and spacing; else those that fit a * pattern."""
+    return (
+        [column for column in header if column == name]
+        or [column for column in header if _fold(column) == _fold(name)]
+        or [column for column in header if "*" in name and fnmatchcase(_fold(column), _fold(name))]
+    )
+
+
+def parse(names: Names | None, header: Sequence[str] = ()) -> list[tuple[str | None, list[str]]]:
+    """Each item of "v,pos=x+y" as (its name, if it is a group; its parts). A column's own name wins."""
+    if isinstance(names, Mapping):
+        return [(name, [parts] if isinstance(parts, str) else list(parts)) for name, parts in names.items()]
+    if isinstance(names, str):
+        names = [names] if names in header else split_list(names)
+    items: list[tuple[str | None, list[str]]] = []
+    for item in map(str, () if names is None else names):
+        name, _, parts = item.partition("=")
+        is_group = name and parts and not matches(item, header)
+        items.append((name.strip(), parts.split("+")) if is_group else (None, [item]))
+    return items
+
+
+def select(names: Names | None, header: Sequence[str]) -> dict[str, list[str]]:
+    """Each factor's columns. A factor keeps the spelling that was typed."""
+    factors: dict[str, list[str]] = {}
+    for group, parts in parse(names, header):
+        found = [pair for part in parts for pair in _find(part, header)]
+        picked = [(group, [column for _, column in found])] if group else [(n, [c]) for n, c in found]
+        for name, columns in picked:
+            if name in factors:
+                raise InputError(f"{name!r} is named twice")
+            factors[name] = columns
+    return factors
+
+
+def _find(name: str, header: Sequence[str]) -> list[tuple[str, str]]:
+    found = matches(name, header)
+    if not found:
+        raise unknown("column", name, filter(None, header))
+    if len(found) > len(set(found)) or (len(found) > 1 and "*" not in name):
+        raise InputError(f"{len(found)} columns are named {name!r}; rename all but one")
+    return [(column if "*" in name else name, column) for column in found if column]
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", normalize("NFKC", name).strip().casefold())

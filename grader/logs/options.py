@@ -1,0 +1,58 @@
+"""How to read a log."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from grader.codec import MAX_COLUMNS
+from grader.errors import InputError, unknown
+
+Names = str | Sequence[str] | Mapping[str, str | Sequence[str]]
+TYPES = ("categorical", "continuous")
+MAX_VALUES = 100_000_000  # rows x columns; the transitions take 16 bytes for each
+MAX_FILE_BYTES = 4 * 2**30
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Names pick columns of a table. `episode`, `done` and `time` may be arrays instead."""
+
+    state: Names | None = None
+    action: Names | None = None
+    next_state: Names | None = None  # in the order of `state`, or a template such as "next_{}"
+    episode: Any = None  # ids
+    done: Any = None  # true in the last row of each episode
+    time: Any = None  # the order of an episode's rows
+    one_episode: bool = False
+    types: Mapping[str, str] = field(default_factory=dict)  # by factor or column; "*" sets the default
+    drop_bad_rows: bool = False
+    decimal: str | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.types, Mapping):
+            raise InputError('types must map names to types, as in {"x": "categorical"}')
+        for kind in self.types.values():
+            if kind not in TYPES:
+                raise unknown("type", kind, TYPES)
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"the decimal mark must be '.' or ',', got {self.decimal!r}")
+        if self.one_episode and (self.episode is not None or self.done is not None):
+            raise InputError("the log is declared to be one episode, but episode boundaries are given too")
+
+
+READ_OPTIONS = tuple(option.name for option in fields(ReadOptions))
+
+
+def check_size(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"the log has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
+    if rows * columns > MAX_VALUES:
+        raise InputError(
+            f"the log has {rows:,} rows of {columns} columns; the limit is {MAX_VALUES:,} values"
+        )
+
+
+def check_file_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"the log takes {size / 2**30:.1f} GiB; the limit is {MAX_FILE_BYTES >> 30} GiB")

@@ -1,0 +1,167 @@
+"""Arrays, frames and dicts in one form: flat columns, and the tree of factors that they fill."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf, prod
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from grader.codec import Codec, Leaf, Tree
+from grader.errors import InputError
+from grader.logs.options import check_size
+
+Locator = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """States, actions or next states as they were logged: nothing is checked or encoded yet."""
+
+    role: str
+    tree: Tree
+    columns: list[pd.Series]  # each is named as messages should name it
+    rows: np.ndarray  # the positions in use
+    locate: Locator = "row {}".format  # words a position for a message
+    declared: bool = False  # the tree has its labels and bounds from a space
+
+    @classmethod
+    def of(cls, value: Any, role: str) -> Self:
+        tree, columns = ({}, []) if value is None else _flatten(value, role, None)
+        if len({len(column) for column in columns}) > 1:
+            short, *_, long = sorted(columns, key=len)
+            raise InputError(
+                f"in {role}, {short.name!r} has {len(short)} rows, but {long.name!r} has {len(long)}"
+            )
+        return cls(role, tree, columns, np.arange(len(columns[0]) if columns else 0))
+
+    @cached_property
+    def groups(self) -> dict[str, list[int]]:
+        """Each factor's columns."""
+        return Codec(self.tree).groups(_prefix(self.role))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, rows=self.rows[rows]) if self.columns else self
+
+    def ordered_like(self, other: "Sheet") -> Self:
+        """Match factors by name, or by position where the two sheets share no name."""
+        ours, theirs = self.groups, other.groups
+        if ours.keys() & theirs.keys():
+            for name in theirs | ours:
+                if len(ours.get(name, ())) != len(theirs.get(name, ())):
+                    raise InputError(
+                        f"{name!r} has {len(theirs.get(name, ()))} columns in {other.role}, "
+                        f"but {len(ours.get(name, ()))} in {self.role}"
+                    )
+            return replace(self, tree=other.tree, columns=[self.columns[c] for n in theirs for c in ours[n]])
+        if len(self.columns) != len(other.columns):
+            raise InputError(
+                f"{other.role} have {len(other.columns)} columns, but {self.role} {len(self.columns)}"
+            )
+        return replace(self, tree=other.tree)
+
+
+def is_episodes(value: Any, otherwise_bounded: bool) -> bool:
+    """Whether a value has an item for each episode, as opposed to one for each step."""
+    if isinstance(value, np.ndarray) and (value.dtype != object or value.ndim != 1):
+        return value.ndim == 3
+    if not isinstance(value, list | tuple | np.ndarray) or not len(value):
+        return False
+    if isinstance(value[0], Mapping):
+        return not otherwise_bounded
+    rank = _array(value[0], "an episode").ndim
+    return rank > 1 or (rank == 1 and not otherwise_bounded and len(set(map(np.size, value))) > 1)
+
+
+def join_episodes(episodes: Any, role: str) -> tuple[Sheet, np.ndarray]:
+    """One sheet of all the episodes, and each one's number of rows."""
+    try:
+        lengths = np.array([_length(episode) for episode in episodes])
+        joined = _concatenate([episode for episode, rows in zip(episodes, lengths, strict=True) if rows])
+    except (TypeError, ValueError, LookupError) as error:
+        raise InputError(f"{role} must be a list of episodes that have the same columns: {error}") from error
+    starts = np.cumsum(lengths) - lengths
+
+    def locate(row: int) -> str:
+        episode = np.searchsorted(starts, row, side="right") - 1
+        return f"row {row - starts[episode]} of episode {episode}"
+
+    return replace(Sheet.of(joined, role), locate=locate), lengths
+
+
+def _length(episode: Any) -> int:
+    return max(map(_length, episode.values())) if isinstance(episode, Mapping) else len(episode)
+
+
+def _concatenate(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], Mapping):
+        return {key: _concatenate([part[key] for part in parts]) for key in parts[0]}
+    if isinstance(parts[0], pd.DataFrame | pd.Series):
+        return pd.concat(parts, ignore_index=True)
+    return np.concatenate([_array(part, "an episode") for part in parts])
+
+
+def _flatten(value: Any, role: str, name: str | None) -> tuple[Tree, list[pd.Series]]:
+    """`name` is None at the top, where each column is a factor; further down, an array is one factor."""
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
+        value = {key: [step.get(key) for step in value] for key in value[0]}
+    if name is None and isinstance(value, pd.Series) and value.name is not None:
+        value = value.to_frame()
+    is_frame = isinstance(value, pd.DataFrame)
+    if isinstance(value, Mapping) or (is_frame and name is None and value.columns.dtype.kind != "i"):
+        tree: dict[str, Tree] = {}
+        columns = []
+        for key, part in value.items():
+            if str(key) in tree:
+                raise InputError(f"two columns of {role} are named {key!r}; rename one")
+            tree[str(key)], more = _flatten(part, role, f"{name}.{key}" if name else str(key))
+            columns += more
+        return tree, columns
+    if is_frame:
+        shape, columns = [value.shape[1]], [column for _, column in value.items()]
+    elif isinstance(value, pd.Series | pd.Categorical) and not _holds_arrays(value):
+        shape, columns = [], [pd.Series(value)]
+    else:
+        array = _array(value, name or role)
+        if not 1 <= array.ndim <= 3:
+            raise InputError(
+                f"{name or role} must have a row of variables for each step, not shape {array.shape}"
+            )
+        shape = list(array.shape[1:])
+        check_size(len(array), prod(shape))
+        native = array.astype(array.dtype.newbyteorder("="), copy=False)
+        columns = [pd.Series(column, copy=False) for column in native.reshape(len(array), prod(shape)).T]
+    if name is None:
+        columns = [column.rename(f"{_prefix(role)}{at}") for at, column in enumerate(columns)]
+    elif not is_frame:
+        columns = [column.rename(f"{name}[{at}]" if shape else name) for at, column in enumerate(columns)]
+    width = len(columns)
+    return Leaf(shape, "object", [[]] * width, [-inf] * width, [inf] * width), columns
+
+
+def _holds_arrays(column: Any) -> bool:
+    return column.dtype == object and len(column) > 0 and np.ndim(next(iter(column))) > 0
+
+
+def _array(value: Any, name: str) -> np.ndarray:
+    if isinstance(value, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(value), np.nan, value.data)
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+    if isinstance(value, pd.Series | np.ndarray) and value.ndim == 1 and _holds_arrays(value):
+        value = list(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"the rows of {name} are not all of one length") from error
+    # NumPy would turn the numbers of a list that also holds text into text.
+    return np.array(value, dtype=object) if array.dtype.kind == "U" and isinstance(value, list) else array
+
+
+def _prefix(role: str) -> str:
+    return "a" if role == "actions" else "s"

@@ -1,0 +1,63 @@
+"""Tables as text. In every format, a cell that holds markup or a formula stays text."""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+Rows = Sequence[Sequence[str]]  # the first is the header
+LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after the \\ that ends a row, [ and * would be read as its options
+    "]": "{]}",
+    "*": "{*}",
+}
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def defuse(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
+
+    text = {name: column.map(defuse) for name, column in frame.items() if column.dtype.kind == "O"}
+    return frame.assign(**text).to_csv(index=False, lineterminator="\n")
+
+
+def to_terminal(rows: Rows) -> str:
+    header, *body = _pad([[_one_line(cell) for cell in row] for row in rows])
+    return "\n".join("  ".join(row).rstrip() for row in (header, ["-" * len(cell) for cell in header], *body))
+
+
+def to_markdown(rows: Rows) -> str:
+    header, *body = _pad([[escape_markdown(cell) for cell in row] for row in rows])
+    return "\n".join(
+        f"| {' | '.join(row)} |" for row in (header, ["-" * len(cell) for cell in header], *body)
+    )
+
+
+def to_latex(rows: Rows) -> str:
+    """A tabular for the booktabs package."""
+    table = str.maketrans(LATEX)
+    header, *body = (" & ".join(_one_line(cell).translate(table) for cell in row) + r" \\" for row in rows)
+    opening = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
+    return "\n".join([opening, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
+
+
+def escape_markdown(text: str) -> str:
+    # Brackets are markup only before a parenthesis, and intervals are full of them.
+    return re.sub(r"([\\`*_<>|&~$]|\](?=\())", r"\\\1", _one_line(text))
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _pad(rows: Rows) -> Rows:
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    return [[cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in rows]
