@@ -8,12 +8,12 @@ from grader.environments.goal_task import GoalTask
 from grader.factors import Factor, Factors
 from grader.graph import Graph
 
-VEHICLE_START = (6.0, 16.0)
-VAN_TO_PEDESTRIAN = 12.0  # exactly so in the spurious training phase, and on average elsewhere
+VEHICLE_START = (4.0, 15.0)
+VAN_TO_PEDESTRIAN = 13.0  # exactly so in the spurious training phase, and on average elsewhere
 ABSENT = -5.0  # a pedestrian here is behind every vehicle, and no vehicle reverses
 START_Y = (3.0, 6.0)
 START_WALK = (-1.5, 0.0)
-START_DRIVE = (1.0, 4.0)
+START_DRIVE = (2.0, 4.0)
 
 
 class Crash(GoalTask):

@@ -23,9 +23,9 @@ VEHICLE_X, VEHICLE_SPEED = (slice(first, 14, 2) for first in (8, 9))  # the two 
 
 SECONDS, STEPS = 0.25, 30
 LANE_EDGE, KERB, PAVEMENT_EDGE = 1.75, 5.25, 7.0  # values of y: the ego car's lane, then a van's lane
-TOP_SPEED, RUN, WALK = 6.0, 2.0, 1.5
+TOP_SPEED, RUN, WALK = 6.0, 2.0, 1.2
 ACCELERATION, VAN_BRAKING = 3.0, 8.0  # the first bounds every body, and is also the ego car's braking
-SENSOR_RANGE, BLIND_ZONE = 10.0, 5.0
+SENSOR_RANGE, BLIND_ZONE = 9.0, 5.0
 HIT_LENGTH, HIT_WIDTH = 1.0, 1.25  # how near the middle of the bumper a pedestrian is hit
 
 

@@ -6,7 +6,7 @@ from grader.environments import crash_dynamics as road
 from grader.environments.canvas import PALETTE, Canvas, Color
 
 WIDTH, TALL, PIXELS_PER_METRE = 500, 300, 13
-LEFT_EDGE, MIDDLE = -3.0, 168  # x at the picture's left, in metres; the ego lane's row, in pixels
+LEFT_EDGE, MIDDLE = -4.5, 168  # x at the picture's left, in metres; the ego lane's row, in pixels
 SIDES = (-1, 1)  # left is up
 VAN_LANE, TRUCK_LANE = (road.LANE_EDGE + road.KERB) / 2, -10.6
 GRASS, PAVEMENT, ASPHALT, GLASS = "#b9d3a8", "#d9d9d4", "#565b63", "#1f2a36"
