@@ -29,7 +29,10 @@ def mechanism(family, parents, random):
         probe = network(random.normal(size=(512, parents)))
         return lambda x: (network(x) - probe.mean()) / probe.std()
     if family == "product":  # every input is symmetric about zero, so no parent has an effect alone
-        return lambda x: 1.5 * np.sign(weights[0]) * np.tanh(2 * x).prod(-1)
+        pairs = np.arange(0, parents, 2)
+        return lambda x: (
+            (np.tanh(2 * x[:, pairs]) * np.tanh(2 * x[:, (pairs + 1) % parents])) @ (2 * weights[pairs])
+        )
     return lambda x: x @ weights
 
 

@@ -9,7 +9,7 @@ import torch
 from grader.transitions import Transitions
 
 BINS = 128
-MAX_RELATIONS = 96
+MAX_RELATIONS = 64
 
 
 def row_ids(columns: np.ndarray) -> np.ndarray:
@@ -65,14 +65,26 @@ class Causes:
 
     @cached_property
     def relations(self) -> list[tuple[int, int]]:
-        """Like columns of like factors, such as two bodies' x: what matters is often how they compare."""
-        side, varying = self.side, set(self.columns.tolist())
+        """Pairs of like columns, such as two bodies' x: what matters is often how they compare."""
+        side, inputs = self.side, self.inputs[:: len(self.inputs) // 1024 + 1]
+        place = {column: index for columns in side.columns for index, column in enumerate(columns.tolist())}
+        low, high = inputs.min(0).astype(float), inputs.max(0).astype(float)
+
+        def alike(first: int, second: int) -> bool:
+            few, many = sorted(side.levels[[first, second]].tolist())
+            if many:
+                return few > 2 and many - few <= 1
+            overlap = min(high[first], high[second]) - max(low[first], low[second])
+            return place[first] == place[second] and 4 * overlap > max(high[first], high[second]) - min(
+                low[first], low[second]
+            )
+
+        if len(self.columns) > MAX_RELATIONS:
+            return []
         pairs = [
-            pair
-            for first, second in combinations(side.columns, 2)
-            if np.array_equal(side.levels[first], side.levels[second])
-            for pair in zip(first.tolist(), second.tolist(), strict=True)
-            if varying.issuperset(pair)
+            (a, b)
+            for a, b in combinations(self.columns.tolist(), 2)
+            if side.owner[a] != side.owner[b] and alike(a, b)
         ]
-        grouped = [pair for pair in pairs if len(side.columns[side.owner[pair[0]]]) > 1]
-        return next((kind for kind in (pairs, grouped) if len(kind) <= MAX_RELATIONS), [])
+        pairs.sort(key=lambda pair: -min(len(side.columns[side.owner[column]]) for column in pair))
+        return pairs[:MAX_RELATIONS]

@@ -1,207 +1,187 @@
 """Evidence about the parents of a continuous column, from a sparse regression that grows its own terms.
 
-Rows are read only to propose terms and to extend their Gram matrix; all selection happens on that matrix.
+More terms in the parents at hand are cheap and a new parent is dear, so misfit is not blamed on bystanders.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.linalg.lapack import dpotrf, dtrtri
 
-from grader.discovery.atoms import OUTLYING, PRODUCT_COST, Atoms, Term, middle_and_reach, products
+from grader.discovery.atoms import PRODUCT_COST, Atoms, Term, products
+from grader.discovery.pool import INTERCEPT, MAX_TERMS, Fit, Pool
 
-MAX_TERMS = 40
-MAX_ORDER = 5
+MAX_ORDER = 6
 ROUNDS = 10
 SHORTLIST = 16
-CHUNK = 2**12
-TARGET, INTERCEPT = 0, 1  # the first two rows of the pool
-
-
-@dataclass(frozen=True)
-class Fit:
-    terms: list[int]  # rows of the pool
-    weights: np.ndarray
-    error: float  # the sum of squared residuals, never below rounding
-    gains: np.ndarray  # nats saved by adding each term of the pool, before its cost
-    losses: np.ndarray  # nats lost by dropping each of `terms`
+PROBE_ROWS = 256
+MANY_PARENTS = 12
 
 
 class Regression:
     """`target` has a value for every row; only those under `keep` count."""
 
     def __init__(self, atoms: Atoms, target: np.ndarray, keep: np.ndarray, surcharge: float = 0.0) -> None:
-        self.atoms, self.keep, self.surcharge = atoms, keep, surcharge
-        sampled = keep[atoms.sample]
-        middle, reach = middle_and_reach(target[keep])
-        self.target = (target - middle) / reach
-        self.rows = int(sampled.sum())
-        self.weights = atoms.weights * self._weights(atoms.sample)
-        self.values = torch.stack(
-            [atoms.causes.tensor(self.target[atoms.sample]) * self.weights, self.weights]
-        )
-        self.gram = (self.values @ self.values.T).cpu().numpy()
-        self.rounding = max(1e-11, (4e-7 * np.abs(target[keep]).mean() / reach) ** 2)
-        self.pool: dict[Term, int] = {(-1,): TARGET, (): INTERCEPT}
-        self.uses, self.cost = np.zeros((2, atoms.uses.shape[1]), dtype=bool), np.zeros(2)
-        self._extend([(atom,) for atom in range(atoms.plain)])
-        self.fit = self._solve([INTERCEPT])
-        self.confirmed = False
-
-    def _weights(self, rows: np.ndarray) -> torch.Tensor:
-        return self.atoms.causes.tensor(self.keep[rows] / np.maximum(1, np.abs(self.target[rows]) / OUTLYING))
+        self.atoms, self.pool = atoms, Pool(atoms, target, keep, surcharge)
+        self.fit = self.pool.solve([INTERCEPT])
+        self.rivals: dict[bytes, Fit] = {}
 
     @property
     def exact(self) -> bool:
-        return self.fit.error < 3 * self.rows * self.rounding
+        return self.pool.is_exact(self.fit)
 
     @property
-    def saturated(self) -> bool:
-        return len(self.fit.terms) > MAX_TERMS - 4
+    def noisy(self) -> bool:
+        """Whether the residuals are noise, and not rounding or what the terms could not reach."""
+        return not self.exact and len(self.fit.terms) < MAX_TERMS - 4
 
-    def _extend(self, terms: list[Term]) -> None:
-        old = len(self.pool)
-        self.pool |= {term: old + index for index, term in enumerate(terms)}
-        fresh = products(self.atoms.values, terms).mul_(self.weights)
-        self.values = torch.cat([self.values, fresh])
-        gram = np.empty((len(self.pool),) * 2)
-        gram[:old, :old], gram[old:] = self.gram, (fresh @ self.values.T).cpu().numpy()
-        gram[:old, old:] = gram[old:, :old].T
-        uses = np.zeros((len(terms), self.uses.shape[1]), dtype=bool)
-        for row, term in zip(uses, terms, strict=True):
-            row[self.atoms.owner[list(term)]] = True
-        self.gram, self.uses = gram, np.vstack([self.uses, uses])
-        self.cost = np.append(self.cost, [self.atoms.term_cost(term) for term in terms])
+    def is_linear(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> bool:
+        self.fit = self.pool.select(self.fit, parents, candidates, price)
+        return self.exact
 
-    @property
-    def _weight_cost(self) -> float:
-        return np.log(self.rows) / 2 + self.surcharge
+    def predict(self) -> tuple[np.ndarray, float]:
+        """The fitted value for every row, and how far from it a row may lie."""
+        return self.pool.predict(self.fit)
 
-    def _solve(self, terms: list[int]) -> Fit:
-        cross, size = self.gram[terms], self.gram.diagonal()
-        whiten = dtrtri(dpotrf(cross[:, terms], lower=1)[0], lower=1)[0]
-        explained = whiten @ cross
-        left = size - np.einsum("ij,ij->j", explained, explained)
-        shared = self.gram[TARGET] - explained[:, TARGET] @ explained
-        floor = self.rows * self.rounding
-        error, half = max(left[TARGET], 0) + floor, max(self.rows - len(terms) - 1, 0) / 2
-        fresh = left > 1e-8 * size
-        fresh[TARGET] = False
-        drop = shared**2 / np.where(fresh, left, np.inf)
-        gains = half * np.log(error / np.maximum(error - drop, floor))
-        weights = explained[:, TARGET] @ whiten
-        losses = (half + 0.5) * np.log1p(weights**2 / np.einsum("ij,ij->j", whiten, whiten) / error)
-        return Fit(terms, weights, error, gains, losses)
+    def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
+        pool = self.pool
 
-    def _select(self, terms: list[int], parents: np.ndarray, candidates: np.ndarray, price: float) -> Fit:
-        """Add and drop terms of the pool while that shortens the description."""
-        barred = self.uses @ ~candidates
-        terms = [term for term in terms if not barred[term]]
-        cost = np.where(barred, np.inf, self.cost + self._weight_cost)
-        cost[INTERCEPT] = -np.inf
-        for _ in range(4 * MAX_TERMS):
-            fit = self._solve(terms)
-            if (slack := cost[terms] - fit.losses).max() > 0:
-                terms = [term for term in terms if term != terms[slack.argmax()]]
-                continue
-            merit = fit.gains - cost
-            if price:
-                new = (self.uses & ~(parents | self.uses[terms].any(0))).sum(1)
-                merit -= price * new
-                merit[new > 0] /= 2  # while the parents at hand have something to add, they go first
-            merit[terms] = 0
-            if merit.max() <= 1e-6 or len(terms) >= min(MAX_TERMS, self.rows // 2):
+        def total(fit: Fit) -> float:
+            return fit.length + price * (fit.used & ~parents).sum()
+
+        fit = self._grow(self.fit, parents, candidates, price, ROUNDS, screen=not pool.surcharge)
+        # An early choice may be a stand-in for factors that it kept out.
+        for parent in np.flatnonzero(fit.used & ~parents) if fit.used.sum() <= MANY_PARENTS else ():
+            if total(rival := pool.select(fit, parents, _without(candidates, parent), price)) < total(fit):
+                fit = self._grow(rival, parents, candidates, price, ROUNDS)
+        self.fit = fit
+        return parents | fit.used
+
+    def evidence(self, parents: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        pool = self.pool
+        fit = self.rivals.get(parents.tobytes(), self.fit)
+        fit = self.fit = self._grow(fit, parents, parents, 0, ROUNDS * (fit is not self.fit))
+        curved = len(fit.terms) > fit.used.sum() + 1
+        net = np.where((pool.uses & ~parents).sum(1) <= 1, fit.gains - pool.cost, -np.inf)
+        evidence = np.where(pool.uses, net[:, None], -pool.cost.max()).max(0)
+        self.rivals = {}
+        for parent in np.flatnonzero(fit.used):
+            others = _without(parents, parent)
+            rival = pool.select(fit, others, others, 0)
+            if curved and fit.used.sum() <= MANY_PARENTS and rival.error < 3 * fit.error:
+                rival = self._grow(rival, others, others, 0, 3)
+            self.rivals[others.tobytes()] = rival
+            gain = (pool.rows - len(fit.terms)) / 2 * np.log(rival.error / fit.error)
+            if gain > 0 and not self.exact:
+                gain /= self._inflation(fit, rival, curved)
+            evidence[parent] = gain - fit.cost + rival.cost
+        return evidence
+
+    def _grow(
+        self,
+        fit: Fit,
+        parents: np.ndarray,
+        candidates: np.ndarray,
+        price: float,
+        rounds: int,
+        screen: bool = False,
+    ) -> Fit:
+        """By turns, add to the pool the products that match the residual, and select from it."""
+        atoms, pool = self.atoms, self.pool
+        plain = np.arange(len(atoms.owner)) < atoms.plain
+        fit = pool.select(fit, parents, candidates, price)
+        for _ in range(rounds if candidates.any() and not pool.frozen else 0):
+            if pool.is_exact(fit):
                 break
-            terms = [*terms, int(merit.argmax())]
-        return fit
-
-    def _residual(self, fit: Fit) -> torch.Tensor:
-        weights = np.zeros(len(self.values))
-        weights[TARGET], weights[fit.terms] = 1, -fit.weights
-        return self.atoms.causes.tensor(weights) @ self.values
-
-    def _shortlist(self, fit: Fit, left: list[Term], right: list[Term], dear: np.ndarray) -> list[Term]:
-        """The products of a left and a right term that best match the residual."""
-        atoms = self.atoms
-        residual = (self._residual(fit) * self.weights / (fit.error / self.rows) ** 0.5).float()
-        first, second = products(atoms.rough, left).mul_(residual), products(atoms.rough, right)
-        # A sandwich variance, so that a term cannot shine by matching a few large residuals.
-        score = (first @ second.T).square_() / (first.square_() @ second.square_().T).add_(1e-20)
-        costs = [np.array([sum(dear[atom] for atom in term) for term in side]) for side in (left, right)]
-        merit = (score.cpu().numpy() / 2 - costs[0][:, None] - costs[1]).ravel()
-        best = np.argpartition(-merit, min(4 * SHORTLIST, len(merit) - 1))[: 4 * SHORTLIST]
-        best = best[merit[best] > self._weight_cost - PRODUCT_COST - 3]
-        pairs = (
-            divmod(index, len(right)) for index in best[np.argsort(-merit[best], kind="stable")].tolist()
-        )
-        terms = dict.fromkeys(tuple(sorted(left[i] + right[j])) for i, j in pairs)
-        return [term for term in terms if term not in self.pool and len(term) <= MAX_ORDER][:SHORTLIST]
-
-    def _grow(self, fit: Fit, parents: np.ndarray, candidates: np.ndarray, price: float, rounds: int) -> Fit:
-        atoms = self.atoms
-        fit = self._select(fit.terms, parents, candidates, price)
-        for round_ in range(0 if self.confirmed else rounds):
-            if fit.error < 3 * self.rows * self.rounding:
-                break
-            paid = (parents | self.uses[fit.terms].any(0))[atoms.owner]
-            dear = np.where(candidates[atoms.owner], atoms.cost + PRODUCT_COST + price * ~paid, np.inf)
-            known = list(self.pool)
-            plain = np.arange(len(dear)) < atoms.plain
-            stems = dict.fromkeys(
-                [known[term] for term in fit.terms] + [(a,) for a in np.flatnonzero(plain & paid).tolist()]
+            paid = (parents | fit.used)[atoms.owner]
+            cost = np.where(candidates[atoms.owner], atoms.cost + PRODUCT_COST + price * ~paid, np.inf)
+            stems = [pool.terms[term] for term in fit.terms] + _singles(plain & paid)[:MANY_PARENTS]
+            singles = _singles(candidates[atoms.owner] & (plain | paid | (len(plain) < 600)))
+            terms = self._shortlist(
+                fit, list(dict.fromkeys(stems)), singles, cost, fit.used.sum() <= MANY_PARENTS
             )
-            wide = len(dear) > 600 and round_ > 0
-            singles = [
-                (atom,) for atom in np.flatnonzero(np.isfinite(dear) & (plain | paid | (not wide))).tolist()
-            ]
-            if not singles:
-                break
-            terms = self._shortlist(fit, list(stems), singles, dear)
-            if price and round_ == 0 and not self.surcharge:
-                terms += self._shortlist(fit, atoms.monomials, atoms.monomials, dear)
+            if screen:  # parents that act only together
+                terms, screen = (
+                    terms + self._shortlist(fit, atoms.monomials, atoms.monomials, cost, False),
+                    False,
+                )
             if not terms:
                 break
-            self._extend(list(dict.fromkeys(terms)))
-            before, fit = fit, self._select(fit.terms, parents, candidates, price)
+            pool.extend(list(dict.fromkeys(terms)))
+            before, fit = fit, pool.select(fit, parents, candidates, price)
             if fit.terms == before.terms:
                 break
         return fit
 
-    def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
-        self.fit = self._grow(self.fit, parents, candidates, price, ROUNDS)
-        return parents | self.uses[self.fit.terms].any(0)
+    def _shortlist(
+        self, fit: Fit, left: list[Term], right: list[Term], cost: np.ndarray, project: bool
+    ) -> list[Term]:
+        """The products of a left and a right term that best match the residual."""
+        atoms, pool = self.atoms, self.pool
+        residual = (pool.residual(fit) / (fit.error / pool.rows) ** 0.5).float()
+        first, second = products(atoms.rough, left).mul_(pool.weights.float()), products(atoms.rough, right)
+        novelty = self._novelty(fit, first, second) if project else 1.0
+        first *= residual
+        # A sandwich variance, so that a term cannot shine by matching a few large residuals.
+        score = (first @ second.T).square_() / (first.square_() @ second.square_().T).mul_(novelty).add_(
+            1e-20
+        )
+        costs = [np.array([sum(cost[atom] for atom in term) for term in side]) for side in (left, right)]
+        merit = (score.cpu().numpy() / 2 - costs[0][:, None] - costs[1]).ravel()
+        best = np.flatnonzero(merit > pool.weight_cost - PRODUCT_COST - 3)
+        pairs = (
+            divmod(index, len(right)) for index in best[np.argsort(-merit[best])[: 6 * SHORTLIST]].tolist()
+        )
+        terms = dict.fromkeys(tuple(sorted(left[i] + right[j])) for i, j in pairs)
+        return [term for term in terms if term not in pool.known and len(term) <= MAX_ORDER][:SHORTLIST]
 
-    def evidence(self, parents: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        fit = self.fit = self._select(self.fit.terms, parents, parents, 0)
-        new = self.uses & ~parents
-        net = np.where(new.sum(1) <= 1, fit.gains - self.cost - self._weight_cost, -np.inf)
-        evidence = np.where(self.uses, net[:, None], -self._weight_cost - 5).max(0)
-        used = self.uses[fit.terms].any(0)
-        curved = len(fit.terms) > used.sum() + 3 and used.sum() <= 12
-        residual = self._residual(fit)
-        for parent in np.flatnonzero(used):
-            others = parents.copy()
-            others[parent] = False
-            rival = self._grow(fit, others, others, 0, 2 if curved else 0)
-            gain = (self.rows - len(fit.terms)) / 2 * np.log(rival.error / fit.error)
-            if gain > 0 and not self.exact:
-                gain /= self._inflation(residual, self._residual(rival))
-            spent = [self.cost[f.terms].sum() + len(f.terms) * self._weight_cost for f in (fit, rival)]
-            evidence[parent] = gain - spent[0] + spent[1]
-        return evidence
+    def _novelty(self, fit: Fit, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+        """For each product, the share of it that the fit's terms lack, judged on a few rows."""
+        stride = max(1, self.pool.rows // PROBE_ROWS)
+        first, second = first[:, ::stride], second[:, ::stride].T.contiguous()
+        basis = torch.linalg.qr(self.pool.values[fit.terms, ::stride].T).Q.T.float()
+        shared = (
+            ((basis[:, None] * first).flatten(0, 1) @ second)
+            .square_()
+            .view(len(basis), len(first), -1)
+            .sum(0)
+        )
+        return (1 - shared / (first.square() @ second.square() + 1e-20)).clamp_(
+            min=1e-4 if stride == 1 else 1e-3
+        )
 
-    def _inflation(self, residual: torch.Tensor, rival: torch.Tensor) -> float:
-        """How far a gain overstates its case, by resting on a few rows."""
-        change = rival - residual
-        plain = float(rival @ rival) * float(change @ change) / self.rows
-        return max(1.0, float((rival * change).square().sum()) / (plain + 1e-300))
+    def _inflation(self, fit: Fit, rival: Fit, curved: bool) -> float:
+        """How far a gain overstates its case, by resting on a few rows or on rows that are alike."""
+        pool = self.pool
+        residual, before = pool.residual(fit), pool.residual(rival)
+        change = before - residual
+        uneven = float(
+            (before * change).square().sum() * pool.sampled / (before @ before * (change @ change) + 1e-300)
+        )
+        score = residual * change
+        memory = float(score[1:] @ score[:-1] / (score @ score + 1e-300)) - 2 / pool.sampled**0.5
+        memory = min(max(memory, 0), 0.9)
+        # Terms were grown on the sample alone, so the other rows show misfit as well as weak edges.
+        unfitted = (pool.rows / pool.sampled) ** 0.5 if curved else 1.0
+        return max(1.0, uneven) * (1 + memory) / (1 - memory) * unfitted
+
+    def confirm(self) -> bool:
+        """Weigh the terms found on the sample on all the rows, if there are more."""
+        if self.pool.take_all_rows([self.fit, *self.rivals.values()]):
+            self.rivals = {}
+        return self.pool.frozen
 
     def spread(self) -> "Regression":
         """The same search for the size of the residuals."""
-        size = np.zeros(len(self.target))
-        size[self.atoms.sample] = self._residual(self.fit).abs().cpu().numpy()
-        keep = np.zeros_like(self.keep)
-        keep[self.atoms.sample] = self.keep[self.atoms.sample]
-        size[self.atoms.sample] /= self.weights.clamp(min=1e-30).cpu().numpy()
-        return Regression(self.atoms, np.minimum(size, np.quantile(size[keep], 0.98)), keep, surcharge=2.0)
+        pool, sample = self.pool, self.atoms.sample
+        size, keep = np.zeros(len(pool.keep)), np.zeros_like(pool.keep)
+        size[sample] = (pool.residual(self.fit).abs() / pool.weights.clamp(min=1e-30)).cpu().numpy()
+        keep[sample] = pool.keep[sample]
+        ceiling = np.sort(size[keep])[int(0.98 * pool.sampled)]
+        return Regression(self.atoms, np.minimum(size, ceiling), keep, surcharge=2.0)
+
+
+def _without(factors: np.ndarray, factor: int) -> np.ndarray:
+    return factors & (np.arange(len(factors)) != factor)
+
+
+def _singles(atoms: np.ndarray) -> list[Term]:
+    return [(atom,) for atom in np.flatnonzero(atoms).tolist()]

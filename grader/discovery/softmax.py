@@ -7,7 +7,7 @@ from grader.discovery.causes import Causes
 
 MAX_FEATURES = 320
 MAX_ROWS = 2**14
-NEWTON_STEPS = 6
+NEWTON_STEPS = 3
 PRIOR_PRECISION = 0.5
 
 
@@ -35,45 +35,57 @@ class Features:
 
 
 class Softmax:
-    """One fit to all the causes. Laplace's approximation then gives the length under any subset of them."""
+    """One fit to all the causes, from which the fit to any subset of them is a few steps away."""
 
     def __init__(self, features: Features, rows: np.ndarray, labels: np.ndarray) -> None:
         self.owner, classes = features.owner, int(labels.max()) + 1
-        inputs = features.matrix(rows)
-        wanted = torch.eye(classes, device=inputs.device)[:, torch.from_numpy(labels)]
+        self.inputs = inputs = features.matrix(rows)
+        self.wanted = torch.eye(classes, device=inputs.device)[:, torch.from_numpy(labels)]
         # Each class keeps its own block of the Hessian, which counts one class too many.
         self.share = (classes - 1) / classes
-        weights = inputs.new_zeros(classes, inputs.shape[1])
-        weights[:, -1] = wanted.mean(1).log() / 3
+        self.weights = inputs.new_zeros(classes, inputs.shape[1])
+        self.weights[:, -1] = self.wanted.mean(1).log() / 3
         ridge = PRIOR_PRECISION * torch.eye(inputs.shape[1], device=inputs.device)
-        for step in range(NEWTON_STEPS + 1):
-            logits = (weights @ inputs.T).log_softmax(0)
-            chance = logits.exp()
-            # No class is taken as rarer than it was found to be in this step, which keeps steps short.
-            curvature = torch.maximum(chance * (1 - chance), (wanted - chance).abs() / 4)
-            hessian = (inputs.T * curvature[:, None]) @ inputs + ridge
-            root = torch.linalg.cholesky(hessian)
-            if step < NEWTON_STEPS:
-                slope = (wanted - chance) @ inputs - PRIOR_PRECISION * weights
-                weights += self.share * torch.cholesky_solve(slope[..., None], root)[..., 0]
-        self.weights, self.covariance = weights.double(), torch.cholesky_inverse(root).double()
-        occam = root.diagonal(dim1=1, dim2=2).div(PRIOR_PRECISION**0.5).log().sum()
-        self.full = float(
-            PRIOR_PRECISION * weights.square().sum() / 2 - (wanted * logits).sum() + self.share * occam
-        )
+        for _ in range(NEWTON_STEPS):
+            chance = (self.weights @ inputs.T).softmax(0)
+            # A row that is badly predicted keeps some curvature, so that steps do not overshoot.
+            curvature = torch.maximum(chance * (1 - chance), (self.wanted - chance).abs() / 4)
+            self.hessian = (inputs.T * curvature[:, None]) @ inputs + ridge
+            self.weights = self._descend(self.weights, inputs, torch.linalg.inv(self.hessian))
+        self.known: dict[bytes, float] = {}
+
+    def _descend(self, weights: torch.Tensor, inputs: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
+        for _ in range(2):
+            slope = (self.wanted - (weights @ inputs.T).softmax(0)) @ inputs - PRIOR_PRECISION * weights
+            weights = weights + self.share * (slope[:, None] @ inverse)[:, 0]
+        return weights
 
     def _length(self, parents: np.ndarray) -> float:
-        """By the Savage-Dickey ratio: the posterior density of the other weights at zero, over the prior's."""
-        out = torch.from_numpy(np.flatnonzero(~parents[self.owner])).to(self.weights.device)
-        root = torch.linalg.cholesky(self.covariance[:, out[:, None], out] * PRIOR_PRECISION)
-        distance = torch.linalg.solve_triangular(root, self.weights[:, out, None], upper=False)
-        occam = root.diagonal(dim1=1, dim2=2).log().sum()
-        return self.full + self.share * float(PRIOR_PRECISION * distance.square().sum() / 2 + occam)
+        """By Laplace's approximation."""
+        if (key := parents.tobytes()) not in self.known:
+            kept = torch.from_numpy(np.flatnonzero(np.r_[parents[self.owner], True])).to(self.inputs.device)
+            rows, inputs = self.hessian.index_select(1, kept), self.inputs.index_select(1, kept)
+            root = torch.linalg.cholesky(rows.index_select(2, kept))
+            inverse = torch.cholesky_inverse(root)
+            weights = self._descend((inverse @ (rows @ self.weights[..., None]))[..., 0], inputs, inverse)
+            misfit = (
+                PRIOR_PRECISION * weights.square().sum() / 2
+                - (self.wanted * (weights @ inputs.T).log_softmax(0)).sum()
+            )
+            occam = root.diagonal(dim1=1, dim2=2).div(PRIOR_PRECISION**0.5).log().sum()
+            self.known[key] = float(misfit + self.share * occam)
+        return self.known[key]
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
         return np.array([self._length(parents) for parents in parent_sets])
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
-        everything = np.ones_like(candidates)
-        without = self.lengths(everything & ~np.eye(len(parents), dtype=bool))
-        return parents | candidates & (without - self.full > price)
+        """Add the factors whose weights are far from zero, by the Savage-Dickey ratio."""
+        covariance = torch.linalg.inv(self.hessian).double().cpu().numpy() * PRIOR_PRECISION
+        weights, wanted = self.weights.cpu().numpy()[..., None], parents.copy()
+        for factor in np.flatnonzero(candidates & ~parents):
+            own = np.flatnonzero(self.owner == factor)
+            block = covariance[:, own[:, None], own]
+            distance = PRIOR_PRECISION * (weights[:, own] * np.linalg.solve(block, weights[:, own])).sum()
+            wanted[factor] = self.share * (distance + np.linalg.slogdet(block)[1].sum()) / 2 > price
+        return wanted

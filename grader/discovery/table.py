@@ -1,5 +1,7 @@
 """A table with a cell for each joint value of the parents: it finds parity and other pure interactions."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
@@ -8,6 +10,7 @@ from grader.discovery.counts import CountCode
 
 MAX_INDICATORS = 256
 COARSE_BINS = 4
+WITNESS_RATE = 0.1  # how often changing a true parent alone is expected to change the label
 
 
 class Indicators:
@@ -32,30 +35,57 @@ class Indicators:
         return torch.zeros(len(rows), len(self.owner), device=positions.device).scatter_(1, positions, 1.0)
 
 
+class Tally(NamedTuple):
+    length: float
+    cells: int
+    conflicts: int  # labels beyond the first in each cell
+    eventful: int  # cells that hold more than the commonest label
+
+
 class Table:
     def __init__(self, indicators: Indicators, rows: np.ndarray, labels: np.ndarray, code: CountCode) -> None:
         self.indicators, self.rows, self.labels, self.code = indicators, rows, labels, code
-        self.values, self.classes = indicators.values[:, rows], int(labels.max()) + 1
-        self.cells: dict[tuple[int, ...], np.ndarray] = {(): np.zeros(len(rows), dtype=np.int64)}
+        self.classes = int(labels.max()) + 1
+        self.tallies: dict[bytes, Tally] = {}
+        self.path: list[tuple[int, np.ndarray]] = [(-1, np.zeros(len(rows), dtype=np.int64))]
 
-    def _cells(self, parents: tuple[int, ...]) -> np.ndarray:
-        if parents not in self.cells:
-            *rest, last = parents
-            self.cells[parents] = _renumber(
-                self._cells(tuple(rest)) * self.indicators.levels[last] + self.values[last]
-            )
-        return self.cells[parents]
+    def _cells(self, parents: np.ndarray) -> np.ndarray:
+        """Each row's cell. Neighbouring sets share their first factors, so the last path is kept."""
+        for depth, factor in enumerate(np.flatnonzero(parents).tolist(), 1):
+            if depth == len(self.path) or self.path[depth][0] != factor:
+                joint = self.path[depth - 1][1] * self.indicators.levels[factor]
+                self.path[depth:] = [(factor, _renumber(joint + self.indicators.values[factor, self.rows]))]
+        return self.path[parents.sum()][1]
 
-    def _length(self, parents: np.ndarray) -> float:
-        cells = self._cells(tuple(np.flatnonzero(parents).tolist()))
-        size = int(cells.max()) + 1
-        counts = np.bincount(self.labels * size + cells, minlength=self.classes * size)
-        return float(self.code(counts.reshape(self.classes, size)).sum())
+    def _tally(self, parents: np.ndarray) -> Tally:
+        key = parents.tobytes()
+        if key not in self.tallies:
+            cells = self._cells(parents)
+            size = int(cells.max()) + 1
+            counts = np.bincount(self.labels * size + cells, minlength=self.classes * size).reshape(-1, size)
+            conflicts, eventful = np.count_nonzero(counts) - size, np.count_nonzero(counts[1:].any(0))
+            self.tallies[key] = Tally(self.code(counts).sum(), size, int(conflicts), int(eventful))
+        return self.tallies[key]
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
-        lengths = np.array([self._length(parents) for parents in parent_sets])
-        self.cells = {(): self.cells[()]}
-        return lengths
+        return np.array([self._tally(parents).length for parents in parent_sets])
+
+    def determines(self, parents: np.ndarray) -> bool:
+        """Whether the labels follow from the parents, with many repeats that could have shown otherwise."""
+        tally = self._tally(parents)
+        return not tally.conflicts and tally.eventful < np.count_nonzero(self.labels) * 0.75
+
+    def witnesses(self, without: np.ndarray, with_: np.ndarray) -> float:
+        """Nats from rows that agree on the other parents, where the labels follow from the larger set.
+
+        Noise would set such rows at odds whether or not they differ in the factor; a parent only if they do.
+        """
+        coarse, fine = self._tally(without), self._tally(with_)
+        if fine.conflicts:
+            return 0.0
+        if not coarse.conflicts:
+            return -WITNESS_RATE * (fine.eventful - coarse.eventful)
+        return coarse.conflicts * np.log((len(self.rows) - coarse.cells) / (fine.cells - coarse.cells))
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
         """Add the pair whose joint table is the shortest, if it beats both of its members."""

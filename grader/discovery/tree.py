@@ -58,10 +58,12 @@ class Tree:
         allowed = ~(~parent_sets @ self.questions.uses.T)
         return self.root.lengths(np.where(allowed, 0.0, -np.inf))
 
-    def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
+    def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> tuple[np.ndarray, float]:
+        """The parents that a tree asks for when new ones are dear, and the share of nats left in its leaves."""
         uses = self.questions.uses
         bias = np.where(uses @ ~candidates, -np.inf, -price * (uses & ~parents).sum(1))
-        return parents | uses[self.root.asked(bias)[1]].any(0)
+        _, impurity, asked = self.root.grow(bias)
+        return parents | uses[asked].any(0), impurity / self.root.length
 
 
 class Node:
@@ -70,7 +72,8 @@ class Node:
         self.children: dict[int, tuple[Node, Node]] = {}
         totals = counts[:, 0].sum(1)
         self.length = float(tree.code(totals))
-        self.final = totals.max() == len(rows) or self.length < 2 * SPLIT_COST or depth == MAX_DEPTH
+        self.pure = totals.max() == len(rows)
+        self.final = self.pure or self.length < 2 * SPLIT_COST or depth == MAX_DEPTH
         if not self.final:
             self.counts = counts
             self._score_splits(counts, totals)
@@ -127,11 +130,11 @@ class Node:
                 lengths[these] = np.minimum(self.length, self.cost[question] + few + many)
         return lengths
 
-    def asked(self, bias: np.ndarray) -> tuple[float, list[int]]:
-        """The pruned subtree's length, and its questions."""
-        if self.final or (merit := self.gain + bias).max() == -np.inf:
-            return self.length, []
-        question = int(merit.argmax())
-        (few, first), (many, second) = (child.asked(bias) for child in self.split(question))
-        length = self.cost[question] + few + many
-        return (length, [question, *first, *second]) if length < self.length else (self.length, [])
+    def grow(self, bias: np.ndarray) -> tuple[float, float, list[int]]:
+        """The pruned subtree's length, the part of it in mixed leaves, and its questions."""
+        if not self.final and (merit := self.gain + bias).max() > -np.inf:
+            question = int(merit.argmax())
+            few, many = (child.grow(bias) for child in self.split(question))
+            if (length := self.cost[question] + few[0] + many[0]) < self.length:
+                return length, few[1] + many[1], [question, *few[2], *many[2]]
+        return self.length, 0.0 if self.pure else self.length, []

@@ -1,0 +1,34 @@
+"""The causes as each code reads them. A view is built when first needed, and serves every effect."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from grader.discovery.atoms import Atoms
+from grader.discovery.causes import Causes
+from grader.discovery.labels import Labels
+from grader.discovery.softmax import Features
+from grader.discovery.table import Indicators
+from grader.discovery.tree import Questions
+
+SAMPLE_ROWS, SAMPLE_CELLS = 2**15, 2**22
+
+
+@dataclass
+class Views:
+    causes: Causes
+    seed: int
+
+    @cached_property
+    def atoms(self) -> Atoms:
+        size = min(SAMPLE_ROWS, SAMPLE_CELLS // len(self.causes.columns))
+        rows = np.random.default_rng(self.seed).permutation(len(self.causes.inputs))[:size]
+        return Atoms(self.causes, np.sort(rows))
+
+    @cached_property
+    def _discrete(self) -> tuple[Questions, Indicators, Features]:
+        return Questions(self.causes), Indicators(self.causes), Features(self.causes)
+
+    def labels(self, rows: np.ndarray, labels: np.ndarray) -> Labels:
+        return Labels(*self._discrete, rows, labels)
