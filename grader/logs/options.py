@@ -10,7 +10,7 @@ from grader.errors import InputError, unknown
 Names = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 TYPES = ("categorical", "continuous")
 MAX_VALUES = 100_000_000  # rows x columns; the transitions take 16 bytes for each
-MAX_FILE_BYTES = 4 * 2**30
+MAX_FILE_BYTES = 2 * 2**30
 
 
 @dataclass(frozen=True)

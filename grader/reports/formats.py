@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 
 Rows = Sequence[Sequence[str]]  # the first is the header
+FORMULA = r"[\t\r]|\s*[=+\-@]"
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -23,10 +25,15 @@ def to_csv(frame: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def defuse(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
+        return f"'{cell}" if isinstance(cell, str) and re.match(FORMULA, cell) else cell
 
     text = {name: column.map(defuse) for name, column in frame.items() if column.dtype.kind == "O"}
-    return frame.assign(**text).to_csv(index=False, lineterminator="\n")
+    return frame.assign(**text).to_csv(index=False, lineterminator="\n", float_format="%.12g")
+
+
+def from_csv(path: Path) -> pd.DataFrame:
+    """What `to_csv` wrote, with every cell as text."""
+    return pd.read_csv(path, dtype=str, keep_default_na=False).replace(f"^'(?={FORMULA})", "", regex=True)
 
 
 def to_terminal(rows: Rows) -> str:

@@ -31,7 +31,7 @@ def number(value: float | None) -> str:
     """Three significant digits, with no exponent for counts."""
     if value is None:
         return "-"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+    return f"{value:,.0f}" if 99.95 <= abs(value) < 1e9 else f"{value:z.3g}"
 
 
 def embed(content: bytes, media_type: str) -> str:

@@ -34,8 +34,8 @@ CHARTS = {
 }
 
 
-def write_run_report(folder: Path) -> None:
-    """Write a self-contained `report.html` from whichever files the folder holds."""
+def write_run_report(folder: Path, out: Path | None = None) -> None:
+    """Write a self-contained `report.html` from whichever files the folder holds, there or in `out`."""
     summary, curves = read_summary(folder), read_curves(folder)
     graph, truth = (
         Graph.load(path) if path.exists() else None
@@ -57,7 +57,7 @@ def write_run_report(folder: Path) -> None:
         episode=embed(episode.read_bytes(), "image/gif") if episode.exists() else None,
         config=config.read_text(encoding="utf-8") if config.exists() else None,
     )
-    write_atomically(folder / "report.html", page)
+    write_atomically((out or folder) / "report.html", page)
 
 
 def headlines(summary: dict[str, Any]) -> dict[str, str]:

@@ -1,0 +1,83 @@
+"""`results.csv`: a row for each run of a sweep."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from grader.errors import InputError
+from grader.files import write_atomically
+from grader.reports.folder import read_summary
+from grader.reports.formats import from_csv, to_csv
+
+Row = dict[str, Any]
+CELL = ["env", "split", "method"]  # the runs of one cell differ only in their seeds
+MEASURES = [
+    "success",
+    "success_train",
+    "success_policy",
+    "return",
+    "return_train",
+    "shd",
+    "f1",
+    "prediction_error",
+    "env_steps",
+    "train_seconds",
+    "decision_ms",
+]
+COLUMNS = [*CELL, "seed", "status", *MEASURES, "folder", "error"]
+
+
+def result_row(root: Path, run: Mapping[str, Any]) -> Row:
+    """A run's labels, with what its folder under `root` says now."""
+    row = {key: run[key] for key in (*CELL, "seed", "folder")}
+    try:
+        summary, error = read_summary(root / run["folder"]), run.get("error", "")
+    except InputError as damage:
+        summary, error = {}, str(damage)
+    if summary:
+        return row | {key: summary.get(key) for key in MEASURES} | {"status": "finished", "error": ""}
+    return row | {"status": "failed" if error else "unfinished", "error": error}
+
+
+def to_frame(rows: Iterable[Row]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(MEASURES, float))
+
+
+def write_results(root: Path, rows: Iterable[Row]) -> None:
+    write_atomically(root / "results.csv", to_csv(to_frame(rows)))
+
+
+def read_results(path: Path) -> list[Row]:
+    try:
+        table = from_csv(path)[COLUMNS]
+        numbers = {key: pd.to_numeric(table[key]) for key in ("seed", *MEASURES)}
+    except (ValueError, KeyError) as error:
+        raise InputError(f"{path} is not a results table as `grader sweep` writes it: {error}") from error
+    return table.assign(**numbers).to_dict("records")
+
+
+def gather(path: Path) -> pd.DataFrame:
+    """The runs of a results table, of a sweep, of one run's folder, or of any folder of runs."""
+    if path.is_file():
+        rows = read_results(path)
+    elif (path / "results.csv").exists():
+        rows = [result_row(path, run) for run in read_results(path / "results.csv")]
+    else:
+        rows = [_loose_row(path, summary.parent) for summary in sorted(path.rglob("summary.json"))]
+    if not rows:
+        raise InputError(f"{path} holds no finished run" if path.exists() else f"{path} does not exist")
+    runs = to_frame(rows)
+    for _, same in runs.groupby([*CELL, "seed"]):
+        if len(same) > 1:
+            first, second = same["folder"].iloc[:2]
+            raise InputError(
+                f"{first} and {second} share env, split, method and seed; report them one by one"
+            )
+    return runs
+
+
+def _loose_row(root: Path, folder: Path) -> Row:
+    labels = {"env": folder.resolve().name, "split": "", "method": "", "seed": 0} | read_summary(folder)
+    return result_row(root, labels | {"folder": folder.relative_to(root).as_posix()})

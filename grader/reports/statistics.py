@@ -1,0 +1,49 @@
+"""Means over seeds with their intervals, and the comparison with non-causal rivals."""
+
+import numpy as np
+import pandas as pd
+
+from grader.reports.results import CELL, MEASURES
+
+RESAMPLES = 10_000
+RIVALS = ("dense", "pets", "model-free")
+SHIFTED_SPLITS = ("spurious", "composition")
+
+
+def bootstrap(values: np.ndarray) -> np.ndarray:
+    """The mean over axis 0, then the ends of its 95% percentile interval, which are NaN for one seed."""
+    seeds, mean = len(values), values.mean(axis=0)
+    if seeds == 1:
+        return np.array([mean, mean * np.nan, mean * np.nan])
+    weights = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES) / seeds
+    # Resampling deviations keeps the interval of equal values exactly at that value.
+    return np.array([mean, *mean + np.quantile(weights @ (values - mean), [0.025, 0.975], axis=0)])
+
+
+def summarise(runs: pd.DataFrame) -> pd.DataFrame:
+    """A row for each cell. A measure has three columns: NAME, NAME_low and NAME_high."""
+    gaps = {f"{name}_gap": runs[f"{name}_train"] - runs[name] for name in ("success", "return")}
+    names, rows = [*MEASURES, *gaps], []
+    for cell, part in runs.assign(**gaps).groupby(CELL, sort=False):
+        finished = part[part["status"] == "finished"].sort_values("seed")
+        row = dict(zip(CELL, cell, strict=True)) | {"seeds": len(finished), "planned_seeds": len(part)}
+        row["failed_seeds"] = " ".join(map(str, part["seed"][part["status"] == "failed"]))
+        for name in names:
+            values = finished[name].dropna().to_numpy()
+            estimate = bootstrap(values) if len(values) else [np.nan] * 3
+            row |= dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def against_rivals(cells: pd.DataFrame) -> list[tuple[str, str, float, str, float, bool]]:
+    """Rows of env, split, grader's failure rate, the best rival, its rate, and the verdict."""
+    verdicts = []
+    shifted = cells[cells["split"].isin(SHIFTED_SPLITS)].dropna(subset="success")
+    for (env, split), part in shifted.groupby(["env", "split"], sort=False):
+        failures = 1 - part.set_index("method")["success"]
+        rivals = failures[failures.index.isin(RIVALS)]
+        if "grader" in failures and len(rivals):
+            ours, theirs = failures["grader"], rivals.min()
+            verdicts.append((env, split, ours, rivals.idxmin(), theirs, bool(ours <= theirs / 2 + 1e-9)))
+    return verdicts
