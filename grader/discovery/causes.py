@@ -43,12 +43,13 @@ def quantile_bins(values: np.ndarray, bins: int) -> np.ndarray:
 class Causes:
     """The columns that vary. Sets of factors are Boolean masks over all the causes."""
 
-    def __init__(self, data: Transitions, varying: np.ndarray, device: torch.device) -> None:
+    def __init__(self, data: Transitions, device: torch.device) -> None:
         side = data.factors.causes
-        self.device, self.side, self.inputs, self.episodes = device, side, data.inputs, data.episodes
-        self.columns = np.flatnonzero(varying)
+        self.device, self.side, self.inputs = device, side, data.inputs
+        self.columns = np.flatnonzero((data.inputs != data.inputs[0]).any(0))
         self.categorical = side.levels > 0
         self.uses = np.eye(len(side.names), dtype=bool)[side.owner]  # [columns, factors]
+        self.varies = self.uses[self.columns].any(0)
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)

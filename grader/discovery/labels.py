@@ -11,6 +11,7 @@ from grader.discovery.table import Indicators, Table
 from grader.discovery.tree import SPLIT_COST, Questions, Tree
 
 MAX_CLASSES = 32
+LUCK, SMALL_TREE = 0.1, 30.0
 IDLE_SPLIT = SPLIT_COST + np.log(4)
 
 
@@ -18,8 +19,8 @@ class Labels:
     def __init__(
         self,
         questions: Questions,
-        indicators: Indicators,
         features: softmax.Features,
+        indicators: Indicators,
         rows: np.ndarray,
         labels: np.ndarray,
     ) -> None:
@@ -32,36 +33,44 @@ class Labels:
         self.tree = Tree(questions, rows, self.labels, self.counts)
         self.softmax: softmax.Softmax | None = None
 
+        self.determined = False  # whether the proposed parents leave next to no doubt about a label
+
     @cached_property
     def table(self) -> Table:
         return Table(self.indicators, self.rows, self.labels, self.counts)
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
         wanted, unexplained = self.tree.propose(parents, candidates, price)
-        if unexplained < 0.05 or self.table.determines(wanted):
+        self.determined = unexplained < 0.05 or self.table.determines(wanted)
+        if self.determined:
             return wanted
         wanted = self.table.propose(wanted, candidates, price)
         if len(self.features.owner) <= softmax.MAX_FEATURES and len(self.rows) <= softmax.MAX_ROWS:
             self.softmax = softmax.Softmax(self.features, self.rows, self.labels)
             wanted = self.softmax.propose(wanted, candidates, price)
+        self.determined = min(unexplained, self.length(wanted) / self.tree.root.length) < 0.15
         return wanted
 
-    def _lengths(self, parent_sets: np.ndarray) -> np.ndarray:
-        return np.min(
-            [code.lengths(parent_sets) for code in (self.tree, self.table, self.softmax) if code], axis=0
-        )
+    def _other_lengths(self, parent_sets: np.ndarray) -> np.ndarray:
+        return np.min([code.lengths(parent_sets) for code in (self.table, self.softmax) if code], axis=0)
 
     def length(self, parents: np.ndarray) -> float:
-        return self._lengths(parents[None])[0]
+        return min(self.tree.lengths(parents[None])[0, 0], self._other_lengths(parents[None])[0])
 
     def evidence(self, parents: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        neighbours = parents ^ np.eye(len(parents), dtype=bool)[candidates]
-        lengths = self._lengths(np.vstack([parents, neighbours]))
-        saved = np.where(parents[candidates], 1, -1) * (lengths[1:] - lengths[0])
+        sets = np.vstack([parents, parents ^ np.eye(len(parents), dtype=bool)[candidates]])
+        inside, own = parents[candidates], np.arange(1, len(sets))
+        larger, smaller = np.where(inside, 0, own), np.where(inside, own, 0)
+        (tree, mixed), other = self.tree.lengths(sets).T, self._other_lengths(sets)
+        # Greedy growth is partly luck, the more so the larger the tree. So a factor gets little credit for
+        # making a tree smaller without making it purer, and must save more than a share of a large one.
+        size = tree - mixed
+        luck = LUCK * np.maximum(size[larger] - SMALL_TREE, 0) + 0.75 * np.maximum(
+            size[smaller] - size[larger], 0
+        )
+        saved = np.minimum(tree, other)[smaller] - np.minimum(tree[larger] + luck, other[larger])
         # Where the best code has no use for a factor, the cheapest way to make it a parent is an idle split.
         saved[np.abs(saved) < 1e-9] = -IDLE_SPLIT
         evidence = np.zeros(len(parents))
-        evidence[candidates] = saved + [
-            self.table.witnesses(parents & other, parents | other) for other in neighbours
-        ]
+        evidence[candidates] = saved + list(map(self.table.witnesses, sets[smaller], sets[larger]))
         return evidence

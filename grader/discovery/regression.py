@@ -29,6 +29,10 @@ class Regression:
         return self.pool.is_exact(self.fit)
 
     @property
+    def determined(self) -> bool:
+        return self.fit.error < 1e-3 * self.pool.solve([INTERCEPT]).error
+
+    @property
     def noisy(self) -> bool:
         """Whether the residuals are noise, and not rounding or what the terms could not reach."""
         return not self.exact and len(self.fit.terms) < MAX_TERMS - 4
@@ -50,7 +54,11 @@ class Regression:
         fit = self._grow(self.fit, parents, candidates, price, ROUNDS, screen=not pool.surcharge)
         # An early choice may be a stand-in for factors that it kept out.
         for parent in np.flatnonzero(fit.used & ~parents) if fit.used.sum() <= MANY_PARENTS else ():
-            if total(rival := pool.select(fit, parents, _without(candidates, parent), price)) < total(fit):
+            others = _without(candidates, parent)
+            rival = pool.select(fit, parents, others, price)
+            if (rival.used & ~fit.used).any():
+                rival = self._grow(rival, parents, others, price, 3)
+            if total(rival) < total(fit):
                 fit = self._grow(rival, parents, candidates, price, ROUNDS)
         self.fit = fit
         return parents | fit.used

@@ -1,18 +1,30 @@
 """The one entry point of discovery: transitions in, graph out."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from scipy.special import expit, logit
 
-from grader.discovery.bayes import describe, weigh
-from grader.discovery.causes import Causes
-from grader.discovery.views import Views
+from grader.discovery.bayes import bayes_evidence
+from grader.discovery.causes import Causes, row_ids
+from grader.discovery.effect import Column, Effect
+from grader.discovery.pc import pc_evidence
+from grader.discovery.redundancy import find_copies, find_policies
+from grader.discovery.score import score_evidence
 from grader.discovery.settings import DiscoverySettings
+from grader.discovery.views import Views
 from grader.errors import InputError
 from grader.graph import Edge, Graph, edge_mask
 from grader.transitions import Transitions
+
+MIN_ROWS = 5
+MAX_COLUMNS = {"bayes": 1024, "score": 512}
+MAX_PC_COLUMNS = 64
+MAX_VALUES = 2**27  # rows times cause columns
+MAX_RCIT_ROWS = 50_000
+ENOUGH_ROWS = 512
 
 
 def find_graph(
@@ -26,33 +38,142 @@ def find_graph(
     effects: Sequence[int] | None = None,
     device: str | torch.device = "cpu",
 ) -> Graph:
-    side = data.factors.causes
-    names = side.names, data.factors.effects.names
-    required, forbidden = edge_mask(*names, require), edge_mask(*names, forbid)
+    """The probability of each edge, as a pure function of the arguments.
+
+    The search begins at `start`, which the data can overturn either way. `effects` limits the work to those
+    columns of the graph, and leaves the others at 0; a column does not depend on which others are asked for.
+    """
+    names, effect_names = data.factors.causes.names, data.factors.effects.names
+    required, forbidden, warm = (
+        edge_mask(names, effect_names, edges) for edges in (require, forbid, start.edges if start else ())
+    )
     for cause, effect in np.argwhere(required & forbidden):
-        raise InputError(f"{names[0][cause]} -> {names[1][effect]} is both required and forbidden")
-    warm = edge_mask(*names, start.edges if start else ())
-    varying = np.ptp(data.inputs, axis=0) > 0
-    alive = np.bincount(side.owner, varying) > 0
-    odds = float(logit(settings.prior))
-    views = Views(Causes(data, varying, torch.device(device)), seed)
-    evidence = np.full(required.shape, np.nan)
-    for effect in range(len(names[1])) if effects is None else effects:
-        candidates = alive & ~forbidden[:, effect]
-        if candidates.any():
-            itself = candidates & (np.arange(len(alive)) == effect) & (effect < len(data.factors.state))
-            columns = [
-                (
-                    data.targets[:, c],
-                    data.inputs[:, c] if itself.any() else None,
-                    data.factors.effects.levels[c] > 0,
-                )
-                for c in data.factors.effects.columns[effect]
-            ]
-            description = describe(
-                views, columns, (required | warm)[:, effect] & candidates, candidates, itself, -odds
+        raise InputError(f"{names[cause]} -> {effect_names[effect]} is both required and forbidden")
+    _check_size(data, settings.method)
+    rows, data = len(data), _rows_to_use(data, settings, seed)
+
+    price, causes = -float(logit(settings.prior)), Causes(data, torch.device(device))
+    searches = {"bayes": bayes_evidence, "score": score_evidence}
+    weigh = partial(
+        searches.get(settings.method, partial(pc_evidence, settings=settings)), Views(causes, seed)
+    )
+    copies, policies = find_copies(causes), find_policies(data, price, seed, causes.device)
+    probability, evidence = np.zeros(required.shape), np.full(required.shape, np.nan)
+    marks: dict[Edge, tuple[str, str]] = {}
+    for index in range(len(effect_names)) if effects is None else effects:
+        allowed = causes.varies & ~forbidden[:, index]
+        effect = _effect(data, index, allowed, required[:, index], warm[:, index], copies)
+        if effect.columns and allowed.any():
+            # A copy that was left out adds nothing to its twin, nor does the data speak against it.
+            evidence[allowed, index] = np.where(effect.candidates, weigh(effect, price), 0)[allowed]
+            twins = allowed & ~effect.candidates
+            evidence[twins, index] = np.minimum(copies[twins] @ np.nan_to_num(evidence[:, index]), 0)
+        probability[:, index] = np.where(
+            required[:, index], 1, np.nan_to_num(expit(evidence[:, index] - price))
+        )
+
+        notes = _doubts(
+            names, (probability[:, index] > settings.threshold) & allowed, allowed, copies, policies
+        )
+        for cause, name in enumerate(names):
+            if required[cause, index] or forbidden[cause, index]:
+                notes[cause] = "required" if required[cause, index] else "forbidden", ""
+            elif not (causes.varies[cause] and effect.columns):
+                notes[cause] = "constant", f"{name if effect.columns else effect_names[index]} never changes"
+        marks |= {(names[cause], effect_names[index]): note for cause, note in notes.items()}
+
+    rivals = np.argwhere(np.triu(copies, 1)).tolist()
+    rivals += [[state, action] for action, states in policies.items() for state in np.flatnonzero(states)]
+    info = {
+        "method": settings.method,
+        "rows": rows,
+        "seed": int(seed),
+        "subsample": len(data) if settings.method in ("kci", "rcit") and len(data) < rows else None,
+        "constants": [name for name, varies in zip(names, causes.varies, strict=True) if not varies],
+        "indistinguishable": [[names[a], names[b]] for a, b in sorted(set(map(tuple, rivals)))],
+    }
+    return Graph(names, effect_names, probability, evidence, settings.threshold, marks, info)
+
+
+def _check_size(data: Transitions, method: str) -> None:
+    rows, columns = data.inputs.shape
+    if rows < MIN_ROWS:
+        raise InputError(f"discovery needs at least {MIN_ROWS} transitions, got {rows}")
+    if columns > (limit := MAX_COLUMNS.get(method, MAX_PC_COLUMNS)):
+        raise InputError(f"method {method!r} takes at most {limit} state and action columns, got {columns}")
+    if rows * columns > MAX_VALUES:
+        raise InputError(
+            f"discovery takes at most {MAX_VALUES // columns:,} rows of {columns} columns, got {rows:,}"
+        )
+
+
+def _rows_to_use(data: Transitions, settings: DiscoverySettings, seed: int) -> Transitions:
+    """Each episode's rows together; a subsample for the kernel tests; few repeats of a noise-free step."""
+    if (np.diff(data.episodes) < 0).any():
+        data = data.take(np.argsort(data.episodes, kind="stable"))
+    if settings.method != "bayes":
+        limit = {"kci": settings.max_rows, "rcit": MAX_RCIT_ROWS}.get(settings.method, len(data))
+        return data.take(np.sort(np.random.default_rng(seed).permutation(len(data))[:limit]))
+    ids = row_ids(data.inputs)
+    distinct = int(ids.max()) + 1
+    if distinct == len(data):
+        return data
+    order = np.argsort(ids, kind="stable")
+    first = np.searchsorted(ids[order], ids[order])
+    if (data.targets[order] != data.targets[order[first]]).any():
+        return data
+    return data.take(np.sort(order[np.arange(len(data)) - first < max(2, ENOUGH_ROWS // distinct)]))
+
+
+def _effect(
+    data: Transitions,
+    index: int,
+    allowed: np.ndarray,
+    required: np.ndarray,
+    warm: np.ndarray,
+    copies: np.ndarray,
+) -> Effect:
+    """Of factors that are copies, one is a candidate: a required one, else the effect itself, else the first."""
+    position = np.arange(len(allowed))
+    itself = (position == index) & (index < len(data.factors.state))
+    preference = allowed * (len(allowed) * (1 + 4 * required + 2 * itself + warm) - position)
+    candidates = allowed & (required | ((copies * preference).argmax(1) == position))
+    itself &= candidates
+    side = data.factors.effects
+    columns = [
+        Column(
+            data.targets[:, column].astype(np.float64),
+            data.inputs[:, column].astype(np.float64) if itself.any() else None,
+            side.levels[column] > 0,
+        )
+        for column in side.columns[index]
+    ]
+    columns = [column for column in columns if np.ptp(column.after) > 0]
+    return Effect(columns, candidates, required & candidates, (required | warm) & candidates, itself)
+
+
+def _doubts(
+    names: Sequence[str],
+    parents: np.ndarray,
+    allowed: np.ndarray,
+    copies: np.ndarray,
+    policies: dict[int, np.ndarray],
+) -> dict[int, tuple[str, str]]:
+    """The causes of one effect that could be swapped for others with no change in what is predicted."""
+
+    def listed(factors: np.ndarray) -> str:
+        return ", ".join(names[factor] for factor in np.flatnonzero(factors))
+
+    reasons = {}
+    for action, states in policies.items():
+        if allowed[action] and allowed[states].all() and (parents[action] or parents[states].all()):
+            reason = (
+                f"{names[action]} is a function of {listed(states)} in this data; log some random actions"
             )
-            evidence[candidates, effect] = weigh(description, required[:, effect], -odds)[candidates]
-    probability = np.where(required, 1.0, np.nan_to_num(expit(odds + evidence)))
-    info = {"method": settings.method, "rows": len(data), "seed": seed}
-    return Graph(*names, probability, evidence, settings.threshold, {}, info)
+            reasons |= dict.fromkeys([action, *np.flatnonzero(states).tolist()], reason)
+    for parent in np.flatnonzero(parents):
+        if (twins := copies[parent] & allowed).sum() > 1:
+            reasons |= dict.fromkeys(
+                np.flatnonzero(twins).tolist(), f"{listed(twins)} are copies in this data"
+            )
+    return {cause: ("cannot tell", reason) for cause, reason in reasons.items()}

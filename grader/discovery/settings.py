@@ -22,5 +22,8 @@ class DiscoverySettings(Settings):
     alpha: float = Field(0.01, gt=0, lt=1)
     """The significance level of PC's tests."""
 
+    max_conditions: int = Field(3, ge=0)
+    """The most factors that one of PC's tests conditions on."""
+
     max_rows: int = Field(500, ge=10, le=5000)
     """The kci test takes a seeded subsample of this many rows, since its time is cubic in them."""

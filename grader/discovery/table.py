@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from grader.discovery.causes import Causes
+from grader.discovery.causes import Causes, quantile_bins
 from grader.discovery.counts import CountCode
 
 MAX_INDICATORS = 256
@@ -13,13 +13,18 @@ COARSE_BINS = 4
 WITNESS_RATE = 0.1  # how often changing a true parent alone is expected to change the label
 
 
+def coarse_values(values: np.ndarray, categorical: bool) -> np.ndarray:
+    """Categories numbered from 0, or a few bins of equal size."""
+    return _renumber(values.astype(np.int64)) if categorical else quantile_bins(values, COARSE_BINS)
+
+
 class Indicators:
     """Each factor as one variable with few values, and a 0/1 column for each value."""
 
     def __init__(self, causes: Causes) -> None:
         self.values = np.zeros((causes.uses.shape[1], len(causes.inputs)), dtype=np.int64)
-        for column, codes in causes.codes.items():
-            coarse = codes if causes.categorical[column] else codes * COARSE_BINS // (codes.max() + 1)
+        for column in causes.columns:
+            coarse = coarse_values(causes.inputs[:, column], causes.categorical[column])
             factor = causes.side.owner[column]
             self.values[factor] = _renumber(self.values[factor] * (coarse.max() + 1) + coarse)
         self.levels = self.values.max(1) + 1

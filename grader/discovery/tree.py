@@ -30,7 +30,13 @@ class Questions:
         self.width = max(2, int(self.answers.max()) + 1)
         self.by_row = causes.tensor(self.answers.T)
         self.offsets = causes.tensor(np.arange(len(asked), dtype=np.int32) * self.width)
+        self.inputs, self.columns = inputs, [columns for _, columns in asked]
         self.log_factorial = gammaln(np.arange(self.width + 1) + 1)
+
+    def exact(self, question: int, rows: np.ndarray) -> np.ndarray:
+        """The values that an ordered question's answers are the bins of."""
+        first, *second = (self.inputs[rows, column] for column in self.columns[question])
+        return first - sum(second)
 
 
 class Tree:
@@ -55,6 +61,7 @@ class Tree:
         return np.reshape(counts, (self.classes, -1, questions.width))
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
+        """[sets, 2]: each tree's length, and the part of it in mixed leaves."""
         allowed = ~(~parent_sets @ self.questions.uses.T)
         return self.root.lengths(np.where(allowed, 0.0, -np.inf))
 
@@ -72,8 +79,8 @@ class Node:
         self.children: dict[int, tuple[Node, Node]] = {}
         totals = counts[:, 0].sum(1)
         self.length = float(tree.code(totals))
-        self.pure = totals.max() == len(rows)
-        self.final = self.pure or self.length < 2 * SPLIT_COST or depth == MAX_DEPTH
+        self.mixed = self.length * (totals.max() < len(rows))
+        self.final = self.mixed < 2 * SPLIT_COST or depth == MAX_DEPTH
         if not self.final:
             self.counts = counts
             self._score_splits(counts, totals)
@@ -107,9 +114,11 @@ class Node:
     def split(self, question: int) -> tuple["Node", "Node"]:
         if question not in self.children:
             tree, questions = self.tree, self.tree.questions
-            rank = np.arange(questions.width)
-            rank = self.order[question].argsort() if question < questions.unordered else rank
-            goes_left = (rank <= self.cut[question])[questions.answers[question, self.rows]]
+            answers = questions.answers[question, self.rows]
+            if question < questions.unordered:
+                goes_left = (self.order[question].argsort() <= self.cut[question])[answers]
+            else:
+                goes_left = self._sharpen(question, answers)
             few, many = sorted((self.rows[goes_left], self.rows[~goes_left]), key=len)
             counts, depth = tree.histogram(few), self.depth + 1
             self.children[question] = (
@@ -118,23 +127,43 @@ class Node:
             )
         return self.children[question]
 
+    def _sharpen(self, question: int, answers: np.ndarray) -> np.ndarray:
+        """Move the cut from the edge of a bin to the best value in the two bins beside it, if that pays."""
+        tree, cut, counts = self.tree, self.cut[question], self.counts[:, question]
+        goes_left = answers <= cut
+        near = np.flatnonzero((answers == cut) | (answers == answers[~goes_left].min()))
+        values = tree.questions.exact(question, self.rows[near])
+        order = np.argsort(values)
+        near, steps = near[order], np.flatnonzero(np.diff(values[order]) > 0)
+        passed = (tree.labels[self.rows[near]] == np.arange(tree.classes)[:, None]).cumsum(1)[:, steps]
+        left = np.c_[counts[:, : cut + 1].sum(1), counts[:, :cut].sum(1, keepdims=True) + passed]
+        extra = np.r_[0, np.full(len(steps), np.log(len(steps) + 1))]
+        best = (tree.code(left) + tree.code(counts.sum(1, keepdims=True) - left) + extra).argmin()
+        if best:
+            goes_left[near] = np.arange(len(near)) <= steps[best - 1]
+            self.cost[question] += extra[best]
+        return goes_left
+
     def lengths(self, bias: np.ndarray) -> np.ndarray:
-        """The pruned subtree's length for each row of `bias`, which is -inf for questions not allowed."""
-        lengths = np.full(len(bias), self.length)
+        """The pruned subtree's two lengths for each row of `bias`, which is -inf for questions not allowed."""
+        lengths = np.empty((len(bias), 2))
+        lengths[:] = self.length, self.mixed
         if not self.final:
             merit = self.gain + bias
             best = np.where(merit.max(1) > -np.inf, merit.argmax(1), -1)
             for question in set(best.tolist()) - {-1}:
-                these = best == question
+                these = np.flatnonzero(best == question)
                 few, many = (child.lengths(bias[these]) for child in self.split(question))
-                lengths[these] = np.minimum(self.length, self.cost[question] + few + many)
+                split = few + many + (self.cost[question], 0)
+                pays = split[:, 0] < self.length
+                lengths[these[pays]] = split[pays]
         return lengths
 
     def grow(self, bias: np.ndarray) -> tuple[float, float, list[int]]:
-        """The pruned subtree's length, the part of it in mixed leaves, and its questions."""
+        """The same for one bias, and the questions asked."""
         if not self.final and (merit := self.gain + bias).max() > -np.inf:
             question = int(merit.argmax())
             few, many = (child.grow(bias) for child in self.split(question))
             if (length := self.cost[question] + few[0] + many[0]) < self.length:
                 return length, few[1] + many[1], [question, *few[2], *many[2]]
-        return self.length, 0.0 if self.pure else self.length, []
+        return self.length, self.mixed, []

@@ -27,8 +27,24 @@ class Views:
         return Atoms(self.causes, np.sort(rows))
 
     @cached_property
-    def _discrete(self) -> tuple[Questions, Indicators, Features]:
-        return Questions(self.causes), Indicators(self.causes), Features(self.causes)
+    def indicators(self) -> Indicators:
+        return Indicators(self.causes)
+
+    @cached_property
+    def _questions_and_features(self) -> tuple[Questions, Features]:
+        return Questions(self.causes), Features(self.causes)
 
     def labels(self, rows: np.ndarray, labels: np.ndarray) -> Labels:
-        return Labels(*self._discrete, rows, labels)
+        return Labels(*self._questions_and_features, self.indicators, rows, labels)
+
+    @cached_property
+    def design(self) -> tuple[np.ndarray, np.ndarray]:
+        """For the classical methods: standardised numbers and dummies, and the factor of each."""
+        causes = self.causes
+        blocks = [
+            values[:, None] == np.unique(values)[1:] if causes.categorical[column] else values[:, None]
+            for column, values in zip(causes.columns, causes.inputs.T[causes.columns], strict=True)
+        ]
+        design = np.hstack(blocks, dtype=np.float64)
+        owner = np.repeat(causes.side.owner[causes.columns], [block.shape[1] for block in blocks])
+        return (design - design.mean(0)) / design.std(0), owner

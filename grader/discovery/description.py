@@ -1,9 +1,11 @@
 """How one column of an effect is described: by which labels and regressions, and what it owes to its past."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
+from grader.discovery.effect import Effect
 from grader.discovery.labels import Labels
 from grader.discovery.regression import Regression
 from grader.discovery.views import Views
@@ -18,16 +20,22 @@ class Description:
     """The parts of one effect, and the parents that they have asked for so far."""
 
     views: Views
+    effect: Effect
+    price: float  # of a new parent
     parents: np.ndarray
-    candidates: np.ndarray
-    price: float
-    itself: np.ndarray  # marks the effect's own past, if that is a candidate
     parts: list[Part] = field(default_factory=list)
     inherited: float = 0.0  # nats saved by describing values relative to their past
 
+    @classmethod
+    def of(cls, views: Views, effect: Effect, price: float) -> Self:
+        description = cls(views, effect, max(price, 0.5), effect.start)
+        for after, before, categorical in effect.columns:
+            (description.add_categorical if categorical else description.add_continuous)(after, before)
+        return description
+
     def add(self, part: Part) -> None:
         self.parts.append(part)
-        self.parents = part.propose(self.parents, self.candidates, self.price)
+        self.parents = part.propose(self.parents, self.effect.candidates, self.price)
 
     def add_labels(self, labels: np.ndarray, rows: np.ndarray) -> None:
         if len(rows) and np.ptp(labels[rows].astype(float)) > 0:
@@ -38,13 +46,11 @@ class Description:
         rows = np.arange(len(after))
         direct = self.views.labels(rows, after)
         if before is not None and (after == before).sum() > _far_above((after == _unrelated(before)).sum()):
-            relative = Description(
-                self.views, self.parents | self.itself, self.candidates, self.price, self.itself
-            )
+            relative = Description(self.views, self.effect, self.price, self.parents | self.effect.itself)
             relative.add_labels(after != before, rows)
             relative.add_labels(after, rows[after != before])
             length = sum(part.length(relative.parents) for part in relative.parts if isinstance(part, Labels))
-            saved = direct.tree.lengths((self.candidates & ~self.itself)[None])[0] - length
+            saved = direct.tree.lengths((self.effect.candidates & ~self.effect.itself)[None])[0, 0] - length
             if saved > self.price:
                 self.parts, self.parents = self.parts + relative.parts, relative.parents
                 self.inherited += saved
@@ -67,11 +73,11 @@ class Description:
                 if (count := hits[rest].sum()) > _far_above(2 * chance[rest].sum()):
                     steps.append((step, count * np.log(count / (chance[rest].sum() + 1))))
                     ruled = ruled | hits
-        if not ruled.any() or whole.is_linear(self.parents, self.candidates, self.price):
+        if not ruled.any() or whole.is_linear(self.parents, self.effect.candidates, self.price):
             return self.add(whole)
 
         if steps:
-            self.parents = self.parents | self.itself
+            self.parents = self.parents | self.effect.itself
             self.inherited += sum(saved for _, saved in steps)
         # Every rule is clipped to the column's range, so that a bound needs no label of its own.
         low, high = after.min(), after.max()
@@ -84,11 +90,12 @@ class Description:
                 predicted >= high - slack
             )
             rules.append(~ruled | clipped | regression.exact & (np.abs(predicted - after) <= slack))
-        labels = np.zeros(len(after), dtype=np.int64)
-        for label in range(1, len(rules) + 1):
-            open_ = labels == 0
-            labels[open_ & max(rules, key=lambda rule: np.count_nonzero(rule & open_))] = label
-        self.add_labels(labels, rows)
+        needed, open_ = [], np.ones(len(after), dtype=bool)
+        while (open_ & (rule := max(rules, key=lambda rule: np.count_nonzero(rule & open_)))).any():
+            needed.append(rule)
+            open_ &= ~rule
+        # A row that obeys two rules cannot say which one was in force.
+        self.add_labels(np.argmax([*needed, open_], 0), rows[np.sum(needed, 0) < 2])
 
 
 def _unrelated(values: np.ndarray) -> np.ndarray:

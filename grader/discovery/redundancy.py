@@ -1,0 +1,61 @@
+"""Causes that the data cannot tell apart: copies of each other, and actions that follow from the state."""
+
+from itertools import combinations
+
+import numpy as np
+import torch
+
+from grader.discovery.causes import Causes, row_ids
+from grader.discovery.description import Description
+from grader.discovery.effect import Column, Effect
+from grader.discovery.views import Views
+from grader.transitions import Transitions
+
+POLICY_ROWS = 1024
+CHUNK = 2**14
+
+
+def find_copies(causes: Causes) -> np.ndarray:
+    """[causes, causes]: whether two factors differ only in their units, or in their categories' numbers."""
+    side, inputs = causes.side, causes.inputs
+    renumber = {}  # categories by first appearance
+    for column in causes.columns[causes.categorical[causes.columns]].tolist():
+        renumber[column] = np.full(side.levels[column], len(inputs))
+        np.minimum.at(renumber[column], inputs[:, column].astype(np.int64), np.arange(len(inputs)))
+    gram, total = np.zeros((inputs.shape[1],) * 2), np.zeros(inputs.shape[1])
+    for start in range(0, len(inputs), CHUNK):
+        chunk = inputs[start : start + CHUNK].astype(np.float64) - inputs[0]
+        for column, numbers in renumber.items():
+            chunk[:, column] = numbers.argsort().argsort()[
+                inputs[start : start + CHUNK, column].astype(np.int64)
+            ]
+        gram, total = gram + chunk.T @ chunk, total + chunk.sum(0)
+    gram -= np.outer(total, total) / len(inputs)
+    alike = gram**2 > (1 - 1e-10) * np.outer(gram.diagonal(), gram.diagonal())
+    twins = np.unique(side.owner[alike.sum(0) > 1]).tolist()
+    varying = [np.intersect1d(side.columns[factor], causes.columns) for factor in twins]
+    copies = np.eye(len(side.names), dtype=bool)
+    for (first, ours), (second, theirs) in combinations(zip(twins, varying, strict=True), 2):
+        matches = alike[np.ix_(ours, theirs)]
+        copies[first, second] = copies[second, first] = matches.any(0).all() and matches.any(1).all()
+    return copies
+
+
+def find_policies(data: Transitions, price: float, seed: int, device: torch.device) -> dict[int, np.ndarray]:
+    """For each action that is a function of the state, the state factors that it follows from."""
+    data = data.take(np.sort(np.random.default_rng(seed).permutation(len(data))[:POLICY_ROWS]))
+    causes, width = Causes(data, device), data.factors.state_width
+    views, states = Views(causes, seed), row_ids(data.inputs[:, :width])
+    is_state = np.arange(len(causes.varies)) < len(data.factors.state)
+    nothing, policies = np.zeros_like(is_state), {}
+    for action in np.flatnonzero(causes.varies & ~is_state).tolist() if causes.varies[is_state].any() else ():
+        columns = np.intersect1d(causes.side.columns[action], causes.columns)
+        if row_ids(np.c_[states, data.inputs[:, columns]]).max() > states.max():
+            continue  # one state was met with two actions
+        values = [Column(data.inputs[:, c].astype(np.float64), None, causes.categorical[c]) for c in columns]
+        description = Description.of(
+            views, Effect(values, causes.varies & is_state, nothing, nothing, nothing), price
+        )
+        if all(part.determined for part in description.parts):
+            policies[action] = description.parents
+    return policies
