@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
+from matplotlib.font_manager import FontProperties, get_font_names
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.path import Path
@@ -17,7 +17,10 @@ from matplotlib.textpath import text_to_path
 from grader.graph import Graph
 
 INK, FAINT = "#1f2937", "#6b7280"
-AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name such as $x$ is not a formula
+# Matplotlib's own font has no Chinese, Japanese or Korean, so those fall back on one that is installed.
+FALLBACKS = {"Noto Sans CJK JP", "Microsoft YaHei", "Hiragino Sans GB", "Arial Unicode MS"}
+FONTS = ["sans-serif", *sorted(FALLBACKS.intersection(get_font_names()))]
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False, "family": FONTS}  # $x$ is not a formula
 MAX_ARROW_CAUSES, MAX_ARROWS = 16, 48
 MAX_GRID_NAMES, MAX_NAME_LENGTH = 100, 28
 
@@ -161,6 +164,6 @@ def _shorten(names: Sequence[str]) -> list[str]:
 
 
 def _inches(labels: Sequence[str], size: float) -> float:
-    font = FontProperties(size=size)
+    font = FontProperties(family=FONTS, size=size)
     widths = (text_to_path.get_text_width_height_descent(label, font, ismath=False)[0] for label in labels)
     return max(widths, default=0) / 72

@@ -83,7 +83,7 @@ def open_csv(path: Path, options: ReadOptions) -> Table:
         if pyarrow.types.is_binary(values.type):
             raise _encoding_error(path, options)
         is_text = pyarrow.types.is_string(values.type)
-        return _respell(values.to_pandas(), decimal) if is_text else values.to_pandas()
+        return _respell(values.to_pandas(), decimal) if is_text else values.to_pandas(date_as_object=False)
 
     return Table(header, column, lambda row: f"row {numbers[row]} of {path.name}")
 

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from fnmatch import fnmatchcase
 from unicodedata import normalize
 
@@ -46,11 +46,11 @@ def parse(names: Names | None, header: Sequence[str] = ()) -> list[tuple[str | N
     return items
 
 
-def select(names: Names | None, header: Sequence[str]) -> dict[str, list[str]]:
-    """Each factor's columns. A factor keeps the spelling that was typed."""
+def select(names: Names | None, header: Sequence[str], taken: Container[str] = ()) -> dict[str, list[str]]:
+    """Each factor's columns. A factor keeps the spelling that was typed; patterns pass over `taken`."""
     factors: dict[str, list[str]] = {}
     for group, parts in parse(names, header):
-        found = [pair for part in parts for pair in _find(part, header)]
+        found = [pair for part in parts for pair in _find(part, header, taken)]
         picked = [(group, [column for _, column in found])] if group else [(n, [c]) for n, c in found]
         for name, columns in picked:
             if name in factors:
@@ -59,13 +59,13 @@ def select(names: Names | None, header: Sequence[str]) -> dict[str, list[str]]:
     return factors
 
 
-def _find(name: str, header: Sequence[str]) -> list[tuple[str, str]]:
-    found = matches(name, header)
+def _find(name: str, header: Sequence[str], taken: Container[str]) -> list[tuple[str, str]]:
+    found = [column for column in matches(name, header) if column and not ("*" in name and column in taken)]
     if not found:
         raise unknown("column", name, filter(None, header))
     if len(found) > len(set(found)) or (len(found) > 1 and "*" not in name):
         raise InputError(f"{len(found)} columns are named {name!r}; rename all but one")
-    return [(column if "*" in name else name, column) for column in found if column]
+    return [(column if "*" in name else name, column) for column in found]
 
 
 def _fold(name: str) -> str:

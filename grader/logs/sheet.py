@@ -110,6 +110,8 @@ def _flatten(value: Any, role: str, name: str | None) -> tuple[Tree, list[pd.Ser
     """`name` is None at the top, where each column is a factor; further down, an array is one factor."""
     if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
         value = {key: [step.get(key) for step in value] for key in value[0]}
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        value = {field: value[field] for field in value.dtype.names}
     if name is None and isinstance(value, pd.Series) and value.name is not None:
         value = value.to_frame()
     is_frame = isinstance(value, pd.DataFrame)

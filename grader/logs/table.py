@@ -64,8 +64,8 @@ def pair_table(table: Table, options: ReadOptions) -> Steps:
     }
     action = select(options.action, table.header)
     others = [*_flat(action), *(name for names in markers.values() for name in names)]
-    rest = [name for name in table.header if name not in others]
-    state = select(rest if options.state is None else options.state, table.header)
+    rest = [name for name in table.header if name and name not in others]
+    state = select(rest if options.state is None else options.state, table.header, others)
     next_state = select(_expand(options.next_state, state), table.header)
     for name, count in Counter([*_flat(state), *_flat(action), *_flat(next_state)]).items():
         if count > 1:

@@ -1,5 +1,6 @@
 """What the cells of one column mean: numbers, labels, or gaps."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from grader.errors import InputError
 
 # Among numbers, these stand for a gap. Among labels they are labels: "none" is a fine name for an action.
 GAPS = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none")
+NEAR_NUMBER = re.compile(r"\W*\d+[.,]")  # as in "1.5 m", "$2.50" and "[0.1, 0.2]"
 
 
 def tidy(column: pd.Series, kind: str | None) -> pd.Series:
@@ -30,6 +32,11 @@ def tidy(column: pd.Series, kind: str | None) -> pd.Series:
     numbers = pd.to_numeric(labels, errors="coerce").astype(float)
     if not is_declared and (kind == "continuous" or _are_numbers(labels, numbers)):
         return pd.Series(np.append(numbers, np.nan)[codes], name=column.name)
+    if not is_declared and sum(bool(NEAR_NUMBER.match(str(label))) for label in labels) > FEW_VALUES:
+        raise InputError(
+            f"column {column.name!r} holds text such as {labels[0]!r}: "
+            "give plain numbers, one in each column, or declare it categorical with --types"
+        )
     merged, names = pd.factorize(labels)
     return pd.Series(pd.Categorical.from_codes(np.append(merged, -1)[codes], names), name=column.name)
 

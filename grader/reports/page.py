@@ -41,7 +41,7 @@ def embed(content: bytes, media_type: str) -> str:
 def embed_figure(figure: Figure) -> str:
     buffer = BytesIO()
     # Without a salt and with a date, the same figure would give other bytes each time.
-    with matplotlib.rc_context({"svg.hashsalt": "grader"}):
+    with matplotlib.rc_context({"svg.hashsalt": "grader", "svg.fonttype": "none"}):
         figure.savefig(buffer, format="svg", metadata={"Date": None})
     return embed(buffer.getvalue(), "image/svg+xml")
 

@@ -51,9 +51,14 @@ def write_results(root: Path, rows: Iterable[Row]) -> None:
 
 def read_results(path: Path) -> list[Row]:
     try:
-        table = from_csv(path)[COLUMNS]
-        numbers = {key: pd.to_numeric(table[key]) for key in ("seed", *MEASURES)}
-    except (ValueError, KeyError) as error:
+        table = from_csv(path)
+        if missing := [name for name in COLUMNS if name not in table]:
+            raise ValueError(f"no column {missing[0]!r} lies between the commas of its first row")
+        if strange := set(table["status"]) - {"finished", "failed", "unfinished"}:
+            raise ValueError(f"a row has the status {min(strange)!r}")
+        numbers = {key: pd.to_numeric(table[key]) for key in MEASURES}
+        numbers["seed"] = pd.to_numeric(table["seed"]).astype(int)
+    except ValueError as error:
         raise InputError(f"{path} is not a results table as `grader sweep` writes it: {error}") from error
     return table.assign(**numbers).to_dict("records")
 

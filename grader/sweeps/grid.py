@@ -133,7 +133,7 @@ def parse_seeds(seeds: Any) -> list[int]:
 
 def _read_grid_file(name: str) -> Grid | None:
     """A YAML file with the key `envs` is a grid; any other is the config of one environment."""
-    if not name.endswith((".yaml", ".yml")):
+    if not name.lower().endswith((".yaml", ".yml")):
         return None
     try:
         values = yaml.safe_load(Path(name).read_bytes())

@@ -116,6 +116,19 @@ def test_an_unreadable_file_is_named(name, tmp_path):
         read_log(tmp_path / name, **NAMES)
 
 
+def test_minari_goal_tasks_give_their_observation(tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env = minari.DataCollector(gymnasium.make("grader/Unlock-v0"))
+    env.action_space.seed(0)
+    seen = [env.reset(seed=0)[0], *(env.step(env.action_space.sample())[0] for _ in range(3))]
+    with warnings.catch_warnings(action="ignore"):
+        log = read_log(env.create_dataset("unlock/test-v0"))
+    assert log.transitions.targets.tolist() == [
+        log.states.encode(s["observation"]).tolist() for s in seen[1:]
+    ]
+
+
 def test_minari_keeps_its_spaces_and_episodes(tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))

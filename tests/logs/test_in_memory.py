@@ -39,6 +39,8 @@ FORMS = {
     "text ids": lambda f: read_log(f[["x", "v"]], f["u"], episode=[f"run {e}" for e in f["ep"]]),
     "table with ids": lambda f: read_log(f, **NAMES),
     "the other columns": lambda f: read_log(f.drop(columns="t"), action="u", episode="ep"),
+    "a pattern": lambda f: read_log(f.drop(columns="t"), **NAMES | {"state": "*"}),
+    "a record array": lambda f: read_log(f[["x", "v"]].to_records(index=False), f["u"], episode=f["ep"]),
     "end flags": lambda f: read_log(f[["x", "v"]], f["u"], done=f["ep"] != f["ep"].shift(-1)),
     "two id columns": lambda f: read_log(
         f.assign(run=f["ep"] // 10, ep=f["ep"] % 10), **NAMES | {"episode": ["run", "ep"]}
@@ -173,6 +175,7 @@ ROWS = np.zeros((5, 2))
         (({"x": [1.0, 2.0]},), {"state": "x", "action": "x"}, "'x' is named twice"),
         (({"x": pd.date_range("2020", periods=3)},), {"one_episode": True}, "numbers or labels"),
         (({"x": [1.0, 2.0], "t": [3, 3]},), {"time": "t", "one_episode": True}, "row 0 and row 1"),
+        (({"x": [f"[{n}.5, 1.0]" for n in range(50)]},), {"one_episode": True}, "give plain numbers"),
         (({"x": [1.0, 2.0], "d": [0, 7]},), {"done": "d"}, "true and false"),
     ],
 )
