@@ -1,7 +1,7 @@
 """Crash's equations, as one pure function of a batch of states and actions.
 
 Units are metres and seconds. `x` runs along the road and is a vehicle's front bumper. A pedestrian's `y` is
-the distance from the middle of the ego car's lane on their own side, so both sides share one set of equations.
+the distance from the middle of the ego car's lane on their own side, so both sides share their equations.
 """
 
 import numpy as np

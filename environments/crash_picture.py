@@ -32,7 +32,7 @@ def draw_road(state: np.ndarray) -> np.ndarray:
     box(50, 0, 60, 2 * road.PAVEMENT_EDGE + 1.2, PAVEMENT)
     box(50, 0, 60, 2 * road.KERB, ASPHALT)
     box(50, TRUCK_LANE, 60, 3.5, ASPHALT)
-    for dash in range(0, 40, 3):
+    for dash in range(-3, 40, 3):
         for side in SIDES:
             box(dash, side * road.LANE_EDGE, 1.5, 0.12, PAVEMENT)
     box(ego + road.SENSOR_RANGE, 0, road.SENSOR_RANGE, 2 * road.KERB, (120, 200, 255, 55))

@@ -17,7 +17,7 @@ Observation = dict[str, np.ndarray]
 PHASES = ("train", "test")
 
 
-class GoalTask(gymnasium.Env[Observation, np.ndarray], ABC):
+class GoalTask(gymnasium.Env, ABC):
     """A fully observed task that is solved once some columns of the state equal the goal.
 
     A subclass draws starts and goals, which is all that the phase may change, and gives the mechanisms.

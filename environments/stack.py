@@ -1,7 +1,5 @@
 """Stack: build the tower that the goal describes, one rigid block at a time."""
 
-from numbers import Real
-
 import numpy as np
 from gymnasium import spaces
 
@@ -30,7 +28,7 @@ class Stack(GoalTask):
         placement_noise: float = 0.0,
     ) -> None:
         super().__init__(split, phase, render_mode)
-        if not isinstance(placement_noise, Real) or not 0 <= placement_noise <= 1:
+        if not isinstance(placement_noise, int | float) or not 0 <= placement_noise <= 1:
             raise InputError(f"placement_noise must be a number from 0 to 1, got {placement_noise!r}")
         self.placement_noise, self.max_steps = placement_noise, LEVELS
 

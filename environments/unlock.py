@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from grader.environments.goal_task import GoalTask, whole_number
-from grader.factors import Factors
+from grader.factors import Factors, Groups
 from grader.graph import Graph
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # Minigrid imports pygame, which greets on stdout
@@ -16,7 +16,7 @@ from minigrid.core.grid import Grid
 from minigrid.core.world_object import Door, Key
 
 MOVES = [vector.tolist() for vector in DIR_TO_VEC]  # (x, y) steps: east, south, west, north
-STATE = {"agent": (0, 1), "key": (2, 3), "has_key": 4, "door_east": 5, "door_south": 6}
+STATE: Groups = {"agent": (0, 1), "key": (2, 3), "has_key": 4, "door_east": 5, "door_south": 6}
 ACTION = {"move": 0, "pick": 1, "open": 2}
 
 
@@ -77,5 +77,6 @@ class Unlock(GoalTask):
         for cell, place, now in zip([(wall, 1 + east), (1 + south, wall)], (east, south), doors, strict=True):
             if place != self.no_door:
                 grid.set(*cell, Door("yellow", is_open=now == self.no_door, is_locked=now != self.no_door))
-        grid.set(*((0, 0) if has_key else (1 + key_column, 1 + key_row)), Key("yellow"))  # corner: in hand
+        x, y = (0, 0) if has_key else (1 + key_column, 1 + key_row)  # a key in hand shows in the corner
+        grid.set(x, y, Key("yellow"))
         return grid.render(336 // self.size, (1 + column, 1 + row), self._heading)
