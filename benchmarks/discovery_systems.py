@@ -36,7 +36,7 @@ def mechanism(family, parents, random):
     return lambda x: x @ weights
 
 
-def random_system(family, rows, seed, states=10, actions=2, episode=350):
+def random_system(family, rows, seed, states=10, actions=2, episode=350, noise=1.0):
     """Edge probability 0.2 and noise variances up to 0.1, rolled out in time under random actions."""
     random = np.random.default_rng([seed, sum(family.encode())])
     mask = random.random((states + actions, states)) < 2.4 / (states + actions)
@@ -52,7 +52,7 @@ def random_system(family, rows, seed, states=10, actions=2, episode=350):
 
     radius = np.abs(np.linalg.eigvals(step(np.eye(states + actions))[:states])).max()
     gain = min(1, 0.9 / max(radius, 1e-9)) if family == "linear" else 1
-    noise, episodes = np.sqrt(random.uniform(0.01, 0.1, states)), -(-rows // episode)
+    noise, episodes = noise * np.sqrt(random.uniform(0.01, 0.1, states)), -(-rows // episode)
     path = random.standard_normal((episodes, episode + 1, states + actions), dtype=np.float32)
     for t in range(episode):
         path[:, t + 1, :states] = gain * step(path[:, t]) + noise * path[:, t + 1, :states]

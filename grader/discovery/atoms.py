@@ -1,6 +1,8 @@
 """Functions of one column each. A regression's terms are products of them."""
 
+from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +23,21 @@ def middle_and_reach(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ordered = np.sort(values)
     low, middle, high = (ordered[..., int(q * (values.shape[-1] - 1) + 0.5)] for q in (0.05, 0.5, 0.95))
     return middle, np.where(high > low, (high - low) / 2, (ordered[..., -1] - ordered[..., 0]) / 2 + 1e-300)
+
+
+class Bank(NamedTuple):
+    """Terms with their values on the sample, in single precision, for screening."""
+
+    terms: list[Term]
+    atoms: np.ndarray
+    values: torch.Tensor
+    squares: torch.Tensor
+
+    @classmethod
+    def of(cls, values: torch.Tensor, terms: list[Term]) -> "Bank":
+        atoms = padded(terms, len(values) - 1)
+        values = products(values, atoms)
+        return cls(terms, atoms, values, values.square())
 
 
 class Atoms:
@@ -52,12 +69,24 @@ class Atoms:
         discrete = np.array([column for column, _ in self.levels], dtype=np.int64)
         columns = np.r_[self.numeric, discrete, np.repeat(self.numeric, len(CURVE_COSTS))]
         self.plain = len(self.numeric) + len(discrete)
-        self.uses, self.owner = causes.uses[columns], causes.side.owner[columns]
-        among = np.log(np.bincount(self.owner[: self.plain], minlength=self.uses.shape[1]).clip(1))
-        self.cost = among[self.owner] + np.r_[np.zeros(self.plain), np.tile(CURVE_COSTS, len(self.numeric))]
-        self.monomials: list[Term] = [(), *((atom,) for atom in range(self.plain))]
+        owner = causes.side.owner[columns]
+        among = np.log(np.bincount(owner[: self.plain], minlength=len(causes.varies)).clip(1))
+        kind = np.r_[np.zeros(self.plain), np.tile(CURVE_COSTS, len(self.numeric))]
+        self.ones = len(columns)
+        self.cost = np.r_[PRODUCT_COST + among[owner] + kind, 0]
+        self.uses = np.vstack([causes.uses[columns], np.zeros_like(causes.varies)])
+        self.bank = lru_cache(4)(self._bank)
+
+    def _bank(self, atoms: tuple[int, ...]) -> Bank:
+        return Bank.of(self.rough, [(atom,) for atom in atoms])
+
+    @cached_property
+    def monomials(self) -> Bank:
+        """The plain atoms and, if they are few, their pairs. Two of these make any product of up to four."""
+        terms: list[Term] = [(), *((atom,) for atom in range(self.plain))]
         if self.plain * (self.plain + 3) // 2 < MAX_MONOMIALS:
-            self.monomials += combinations_with_replacement(range(self.plain), 2)
+            terms += combinations_with_replacement(range(self.plain), 2)
+        return Bank.of(self.rough, terms)
 
     def evaluate(self, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """The atoms, [atoms + 1, rows] with ones last, and row weights that tame outlying inputs."""
@@ -88,17 +117,19 @@ class Atoms:
             self.centres[-1] = 0
         return values.sub_(self.centres), weights
 
-    def term_cost(self, term: Term) -> float:
-        return sum(self.cost[atom] + PRODUCT_COST for atom in term) - PRODUCT_COST
+
+def padded(terms: list[Term], ones: int) -> np.ndarray:
+    """[order, terms]: atom numbers, with short terms filled up by the atom that is all ones."""
+    order = max(1, *map(len, terms))
+    return np.array([term + (ones,) * (order - len(term)) for term in terms]).T.copy()
 
 
-def products(values: torch.Tensor, terms: list[Term]) -> torch.Tensor:
-    """[terms, rows], from atoms with ones last."""
-    order, ones = max(1, *map(len, terms)), len(values) - 1
-    atoms = torch.tensor([term + (ones,) * (order - len(term)) for term in terms], device=values.device).T
-    result = values.index_select(0, atoms[0])
-    for factor in atoms[1:]:
-        result *= values.index_select(0, factor)
+def products(values: torch.Tensor, index: np.ndarray) -> torch.Tensor:
+    """[terms, rows], from the atoms' values and padded terms."""
+    first, *rest = torch.from_numpy(index).to(values.device)
+    result = values.index_select(0, first)
+    for atoms in rest:
+        result *= values.index_select(0, atoms)
     return result
 
 

@@ -1,13 +1,13 @@
 """A growing pool of regression terms and their Gram matrix. Choosing among them reads no rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.linalg.lapack import dpotrf, dpstrf, dtrtri
 
-from grader.discovery.atoms import OUTLYING, Atoms, Term, middle_and_reach, products
+from grader.discovery.atoms import OUTLYING, Atoms, Term, PRODUCT_COST, middle_and_reach, padded, products
 
 MAX_TERMS = 40
 CHUNK = 2**11
@@ -23,6 +23,10 @@ class Fit(NamedTuple):
     length: float  # that, and the nats for the residuals
     gains: np.ndarray  # nats saved by adding each member of the pool, before its cost
     losses: np.ndarray  # nats lost by dropping each of `terms`
+
+    @property
+    def curved(self) -> bool:
+        return len(self.terms) > np.count_nonzero(self.used) + 1
 
 
 class Pool:
@@ -54,17 +58,13 @@ class Pool:
             self.values = torch.cat(
                 [self.values[:old], self.values.new_empty(len(self.terms) + 32, len(self.weights))]
             )
-        fresh = torch.mul(products(atoms.values, terms), self.weights, out=self.values[old : len(self.terms)])
+        index = padded(terms, atoms.ones)
+        fresh = torch.mul(products(atoms.values, index), self.weights, out=self.values[old : len(self.terms)])
         gram = np.empty((len(self.terms),) * 2)
         gram[:old, :old], gram[old:] = self.gram, (fresh @ self.values[: len(gram)].T).cpu().numpy()
         gram[:old, old:] = gram[old:, :old].T
-        uses = np.zeros((len(terms), self.uses.shape[1]), dtype=bool)
-        uses[
-            [i for i, term in enumerate(terms) for _ in term],
-            atoms.owner[[a for term in terms for a in term]],
-        ] = True
-        self.gram, self.uses = gram, np.vstack([self.uses, uses])
-        self.cost = np.append(self.cost, [atoms.term_cost(term) + self.weight_cost for term in terms])
+        self.gram, self.uses = gram, np.concatenate([self.uses, atoms.uses[index].any(0)])
+        self.cost = np.concatenate([self.cost, atoms.cost[index].sum(0) - PRODUCT_COST + self.weight_cost])
 
     def is_exact(self, fit: Fit) -> bool:
         return fit.error < 3 * self.rows * self.rounding
@@ -105,6 +105,22 @@ class Pool:
             terms = [*terms, int(best)]
         return fit
 
+    def saving(self, worse: Fit, better: Fit) -> float:
+        return (self.rows - len(better.terms)) / 2 * np.log(worse.error / better.error)
+
+    def can_overfit(self, fit: Fit, parents: np.ndarray) -> bool:
+        return fit.curved and 8 * np.count_nonzero(~(self.uses @ ~parents)) < self.rows
+
+    def overfit(self, parents: np.ndarray, also: Sequence[int] = ()) -> Fit:
+        """The fit on every term of the parents, paid for or not: what it leaves is not their misfit."""
+        members = np.r_[
+            np.flatnonzero(~(self.uses @ ~parents) & (self.gram.diagonal() > 0))[1:], also
+        ].astype(int)
+        gram = self.gram[np.ix_(members, members)]
+        scale = gram.diagonal() ** -0.5
+        _, order, rank, _ = dpstrf(gram * scale * scale[:, None], tol=1e-8)
+        return self.solve(members[order[:rank] - 1].tolist())
+
     def residual(self, fit: Fit) -> torch.Tensor:
         """Weighted, on the sample."""
         tensor = self.atoms.causes.tensor
@@ -114,7 +130,7 @@ class Pool:
 
     def _chunks(self, members: list[int]) -> Iterator[tuple[np.ndarray, torch.Tensor, torch.Tensor]]:
         """All the rows, a few at a time: their numbers, the members' values, and the inputs' weights."""
-        terms, atoms = [self.terms[member] for member in members], self.atoms
+        terms, atoms = padded([self.terms[member] for member in members], self.atoms.ones), self.atoms
         if len(atoms.sample) == len(self.target):
             yield atoms.sample, products(atoms.values, terms), atoms.weights
             return

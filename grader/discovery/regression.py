@@ -6,7 +6,7 @@ More terms in the parents at hand are cheap and a new parent is dear, so misfit 
 import numpy as np
 import torch
 
-from grader.discovery.atoms import PRODUCT_COST, Atoms, Term, products
+from grader.discovery.atoms import PRODUCT_COST, Atoms, Bank, Term
 from grader.discovery.pool import INTERCEPT, MAX_TERMS, Fit, Pool
 
 MAX_ORDER = 6
@@ -14,6 +14,10 @@ ROUNDS = 10
 SHORTLIST = 16
 PROBE_ROWS = 256
 MANY_PARENTS = 12
+ENTRY = 3.0
+QUIET = 1e-3
+NEAR_MISS = 3.0
+MANY_ATOMS = 600
 
 
 class Regression:
@@ -66,22 +70,49 @@ class Regression:
     def evidence(self, parents: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         pool = self.pool
         fit = self.rivals.get(parents.tobytes(), self.fit)
-        fit = self.fit = self._grow(fit, parents, parents, 0, ROUNDS * (fit is not self.fit))
-        curved = len(fit.terms) > fit.used.sum() + 1
-        net = np.where((pool.uses & ~parents).sum(1) <= 1, fit.gains - pool.cost, -np.inf)
-        evidence = np.where(pool.uses, net[:, None], -pool.cost.max()).max(0)
-        self.rivals = {}
+        fit = self._grow(fit, parents, parents, 0, ROUNDS * (fit is not self.fit))
+        gains = (
+            np.minimum(fit.gains, pool.overfit(parents).gains)
+            if pool.can_overfit(fit, parents)
+            else fit.gains
+        )
+        net = np.where(
+            (pool.uses & ~parents).sum(1) <= 1, gains * (not pool.is_exact(fit)) - pool.cost, -np.inf
+        )
+        net = np.where(pool.uses, net[:, None], -pool.cost.max())
+        evidence = net.max(0)
+        for parent in np.flatnonzero(parents & ~fit.used & (evidence > 0)):  # kept out by the limit on terms
+            if fit.gains[term := int(net[:, parent].argmax())] > 0:
+                fit = pool.solve([*fit.terms, term])
+        self.fit, self.rivals = fit, {}
         for parent in np.flatnonzero(fit.used):
-            others = _without(parents, parent)
-            rival = pool.select(fit, others, others, 0)
-            if curved and fit.used.sum() <= MANY_PARENTS and rival.error < 3 * fit.error:
-                rival = self._grow(rival, others, others, 0, 3)
-            self.rivals[others.tobytes()] = rival
-            gain = (pool.rows - len(fit.terms)) / 2 * np.log(rival.error / fit.error)
-            if gain > 0 and not self.exact:
-                gain /= self._inflation(fit, rival, curved)
-            evidence[parent] = gain - fit.cost + rival.cost
+            evidence[parent] = self._defend(parent, _without(parents, parent))
         return evidence
+
+    def _defend(self, parent: int, others: np.ndarray) -> float:
+        """The evidence for a parent in use: what is lost when the fit is made again from the others."""
+        pool, fit = self.pool, self.fit
+        rival = pool.select(fit, others, others, 0)
+        close = fit.curved and rival.error < (1e3 if self.exact else 2) * fit.error
+        if close and fit.used.sum() <= MANY_PARENTS and fit.error < QUIET * pool.rows:
+            rival = self._grow(rival, others, others, 0, 3)
+        self.rivals[others.tobytes()] = rival
+        spent, saved = fit.cost - rival.cost, pool.saving(rival, fit)
+        if self.exact:  # so near to rounding, only a large difference is real
+            return saved - spent if rival.error > 10 * fit.error else min(-spent, -pool.weight_cost)
+        structure = 1.0
+        if close and pool.can_overfit(fit, others):
+            own = [term for term in fit.terms if pool.uses[term, parent]]
+            rich = pool.overfit(others, own)
+            beyond = pool.saving(pool.overfit(others), rich)
+            # Where any term at all would save many nats, residuals are misfit, and that is the yardstick.
+            structure = max(1.0, pool.saving(fit, rich) / max(len(rich.terms) - len(fit.terms), 1))
+            if beyond - pool.cost[own].sum() < saved - spent:
+                spent, saved = pool.cost[own].sum(), beyond
+        if saved < spent:
+            return saved - spent
+        entry = min(spent, pool.weight_cost + ENTRY)  # this much of the cost is owed in full
+        return (saved - spent + entry) / (structure * self._inflation(fit, rival)) - entry
 
     def _grow(
         self,
@@ -94,23 +125,29 @@ class Regression:
     ) -> Fit:
         """By turns, add to the pool the products that match the residual, and select from it."""
         atoms, pool = self.atoms, self.pool
-        plain = np.arange(len(atoms.owner)) < atoms.plain
+        plain = np.arange(atoms.ones + 1) < atoms.plain
+        allowed = atoms.uses @ candidates
         fit = pool.select(fit, parents, candidates, price)
-        for _ in range(rounds if candidates.any() and not pool.frozen else 0):
+        for _ in range(rounds if allowed.any() and not pool.frozen else 0):
             if pool.is_exact(fit):
                 break
-            paid = (parents | fit.used)[atoms.owner]
-            cost = np.where(candidates[atoms.owner], atoms.cost + PRODUCT_COST + price * ~paid, np.inf)
-            stems = [pool.terms[term] for term in fit.terms] + _singles(plain & paid)[:MANY_PARENTS]
-            singles = _singles(candidates[atoms.owner] & (plain | paid | (len(plain) < 600)))
-            terms = self._shortlist(
-                fit, list(dict.fromkeys(stems)), singles, cost, fit.used.sum() <= MANY_PARENTS
+            paid = atoms.uses @ (parents | fit.used)
+            cost = np.where(allowed, atoms.cost + price * ~paid, np.inf)
+            cost[atoms.ones] = 0
+            stems = [pool.terms[term] for term in fit.terms]
+            stems += [(atom,) for atom in np.flatnonzero(plain & paid)[:MANY_PARENTS].tolist()]
+            left = Bank.of(atoms.rough, list(dict.fromkeys(stems)))
+            right = atoms.bank(
+                tuple(np.flatnonzero(allowed & (plain | paid | (atoms.ones < MANY_ATOMS))).tolist())
             )
-            if screen:  # parents that act only together
-                terms, screen = (
-                    terms + self._shortlist(fit, atoms.monomials, atoms.monomials, cost, False),
-                    False,
-                )
+            residual = (pool.residual(fit) * pool.weights / (fit.error / pool.rows) ** 0.5).float()
+            novelty = (
+                self._novelty(fit, left, right) if fit.curved and fit.used.sum() <= MANY_PARENTS else 1.0
+            )
+            terms = self._shortlist(residual, left, right, cost, novelty)
+            if screen:  # for parents that act only together
+                terms += self._shortlist(residual, atoms.monomials, atoms.monomials, cost, 1.0)
+                screen = False
             if not terms:
                 break
             pool.extend(list(dict.fromkeys(terms)))
@@ -120,43 +157,30 @@ class Regression:
         return fit
 
     def _shortlist(
-        self, fit: Fit, left: list[Term], right: list[Term], cost: np.ndarray, project: bool
+        self, residual: torch.Tensor, left: Bank, right: Bank, cost: np.ndarray, novelty: torch.Tensor | float
     ) -> list[Term]:
         """The products of a left and a right term that best match the residual."""
-        atoms, pool = self.atoms, self.pool
-        residual = (pool.residual(fit) / (fit.error / pool.rows) ** 0.5).float()
-        first, second = products(atoms.rough, left).mul_(pool.weights.float()), products(atoms.rough, right)
-        novelty = self._novelty(fit, first, second) if project else 1.0
-        first *= residual
+        match = (left.values * residual) @ right.values.T
         # A sandwich variance, so that a term cannot shine by matching a few large residuals.
-        score = (first @ second.T).square_() / (first.square_() @ second.square_().T).mul_(novelty).add_(
-            1e-20
-        )
-        costs = [np.array([sum(cost[atom] for atom in term) for term in side]) for side in (left, right)]
-        merit = (score.cpu().numpy() / 2 - costs[0][:, None] - costs[1]).ravel()
-        best = np.flatnonzero(merit > pool.weight_cost - PRODUCT_COST - 3)
-        pairs = (
-            divmod(index, len(right)) for index in best[np.argsort(-merit[best])[: 6 * SHORTLIST]].tolist()
-        )
-        terms = dict.fromkeys(tuple(sorted(left[i] + right[j])) for i, j in pairs)
-        return [term for term in terms if term not in pool.known and len(term) <= MAX_ORDER][:SHORTLIST]
+        variance = (left.squares * residual.square()) @ right.squares.T
+        merit = match.square_().div_(variance.mul_(2 * novelty).add_(1e-20)).cpu().numpy()
+        merit = (merit - cost[left.atoms].sum(0)[:, None] - cost[right.atoms].sum(0)).ravel()
+        best = np.flatnonzero(merit > self.pool.weight_cost - PRODUCT_COST - NEAR_MISS)
+        best = best[np.argsort(-merit[best])[: 6 * SHORTLIST]]
+        pairs = (divmod(index, len(right.terms)) for index in best.tolist())
+        terms = dict.fromkeys(tuple(sorted(left.terms[i] + right.terms[j])) for i, j in pairs)
+        return [term for term in terms if term not in self.pool.known and len(term) <= MAX_ORDER][:SHORTLIST]
 
-    def _novelty(self, fit: Fit, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    def _novelty(self, fit: Fit, left: Bank, right: Bank) -> torch.Tensor:
         """For each product, the share of it that the fit's terms lack, judged on a few rows."""
         stride = max(1, self.pool.rows // PROBE_ROWS)
-        first, second = first[:, ::stride], second[:, ::stride].T.contiguous()
+        first = left.values[:, ::stride] * self.pool.weights[::stride].float()
+        second = right.values[:, ::stride].contiguous().T
         basis = torch.linalg.qr(self.pool.values[fit.terms, ::stride].T).Q.T.float()
-        shared = (
-            ((basis[:, None] * first).flatten(0, 1) @ second)
-            .square_()
-            .view(len(basis), len(first), -1)
-            .sum(0)
-        )
-        return (1 - shared / (first.square() @ second.square() + 1e-20)).clamp_(
-            min=1e-4 if stride == 1 else 1e-3
-        )
+        shared = ((basis[:, None] * first).flatten(0, 1) @ second).square_().view(len(basis), len(first), -1)
+        return (1 - shared.sum(0) / (first.square() @ second.square() + 1e-20)).clamp_(min=1e-4)
 
-    def _inflation(self, fit: Fit, rival: Fit, curved: bool) -> float:
+    def _inflation(self, fit: Fit, rival: Fit) -> float:
         """How far a gain overstates its case, by resting on a few rows or on rows that are alike."""
         pool = self.pool
         residual, before = pool.residual(fit), pool.residual(rival)
@@ -168,7 +192,7 @@ class Regression:
         memory = float(score[1:] @ score[:-1] / (score @ score + 1e-300)) - 2 / pool.sampled**0.5
         memory = min(max(memory, 0), 0.9)
         # Terms were grown on the sample alone, so the other rows show misfit as well as weak edges.
-        unfitted = (pool.rows / pool.sampled) ** 0.5 if curved else 1.0
+        unfitted = (pool.rows / pool.sampled) ** 0.5 if fit.curved else 1.0
         return max(1.0, uneven) * (1 + memory) / (1 - memory) * unfitted
 
     def confirm(self) -> bool:
@@ -189,7 +213,3 @@ class Regression:
 
 def _without(factors: np.ndarray, factor: int) -> np.ndarray:
     return factors & (np.arange(len(factors)) != factor)
-
-
-def _singles(atoms: np.ndarray) -> list[Term]:
-    return [(atom,) for atom in np.flatnonzero(atoms).tolist()]
