@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import suppress
 from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
@@ -12,10 +13,12 @@ import pandas as pd
 import pyarrow
 import pyarrow.csv
 
+from grader.codec import MAX_LEVELS
 from grader.errors import InputError
 from grader.logs.names import matches
 from grader.logs.options import ReadOptions
 from grader.logs.table import Table, column_names
+from grader.logs.values import GAPS
 
 DELIMITERS = ",;\t|"
 HEADER_LINES, SAMPLE_LINES = 30, 200
@@ -73,17 +76,16 @@ def open_csv(path: Path, options: ReadOptions) -> Table:
     except pyarrow.ArrowInvalid as error:
         raise InputError(f"{path}: {ragged[0] if ragged else error}") from error
     filled = np.logical_or.reduce([column.is_valid().to_numpy() for column in data.columns])
-    numbers = (
-        np.delete(np.arange(data.num_rows + len(skipped)), np.array(skipped, int) - start - 2) + start + 2
-    )
-    numbers = numbers[filled]
+    first = start + 2  # the row after the header, counted from 1
+    numbers = np.delete(first + np.arange(len(filled) + len(skipped)), np.array(skipped, int) - first)[filled]
 
     def column(name: str) -> pd.Series:
         values = data.column(header.index(name)).filter(filled)
         if pyarrow.types.is_binary(values.type):
             raise _encoding_error(path, options)
-        is_text = pyarrow.types.is_string(values.type)
-        return _respell(values.to_pandas(), decimal) if is_text else values.to_pandas(date_as_object=False)
+        if pyarrow.types.is_string(values.type):
+            return _respell(values.to_pandas(), decimal)
+        return values.to_pandas(date_as_object=False)
 
     return Table(header, column, lambda row: f"row {numbers[row]} of {path.name}")
 
@@ -117,7 +119,13 @@ def _find_decimal(rows: list[list[str]], delimiter: str) -> str:
 
 
 def _respell(text: pd.Series, decimal: str) -> pd.Series:
-    """A column that the reader left as text, with its numbers and Booleans read one by one."""
+    """A column that the reader left as text, with each cell read as a number or a Boolean if it can be."""
+    codes, distinct = pd.factorize(text)
+    # Numbers among marks such as NA are common and can be many, so they are read at once.
+    if len(distinct) > MAX_LEVELS and not text.str.contains(SEPARATORS[decimal][0], regex=False).any():
+        with suppress(ValueError):
+            numbers = text.mask(text.str.lower().isin(GAPS)).str.replace(decimal, ".")
+            return pyarrow.array(numbers).cast("float64").to_pandas()
     digits = str.maketrans(decimal, ".", SEPARATORS[decimal])
 
     def read(cell: str) -> str | float | None:
@@ -126,7 +134,6 @@ def _respell(text: pd.Series, decimal: str) -> pd.Series:
             return int(number) if (number := cell.translate(digits)).lstrip("+-").isdigit() else float(number)
         return {"true": True, "false": False, "": None}.get(cell.lower(), cell)
 
-    codes, distinct = pd.factorize(text)
     return pd.Series(np.array([*map(read, distinct.tolist()), None], dtype=object)[codes])
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections.abc import Mapping
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,19 @@ Curve = tuple[np.ndarray, np.ndarray]
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
-    """`summary.json` with the graph's scores at the top level and no nulls; empty for an unfinished run."""
+    """`summary.json`, flattened; empty for an unfinished run."""
     path = folder / "summary.json"
-    if not path.exists():
-        return {}
     try:
-        summary = json.loads(path.read_bytes())
-        summary |= summary.pop("graph", None) or {}
+        return flatten_summary(json.loads(path.read_bytes())) if path.exists() else {}
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
+
+
+def flatten_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """With the graph's scores at the top level, and without what was not measured."""
     return {
         key: value
-        for key, value in summary.items()
+        for key, value in {**summary, **(summary.get("graph") or {})}.items()
         if value is not None and (not isinstance(value, float) or isfinite(value))
     }
 
@@ -35,14 +37,14 @@ def read_curves(folder: Path) -> dict[str, Curve]:
     path = folder / "metrics.csv"
     if not path.exists():
         return {}
-    rows = list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+    rows = list(table := csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
     try:
-        columns = (
-            {key: np.array([row[key] or "nan" for row in rows], float) for key in rows[0]} if rows else {}
-        )
+        columns = {
+            key: np.array([row[key] or "nan" for row in rows], float) for key in table.fieldnames or ()
+        }
     except (ValueError, KeyError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     steps = columns.get("env_steps", np.zeros(len(rows)))
     x = steps if (steps > 0).any() else np.arange(1, len(rows) + 1)
     measured = {key: np.isfinite(values) & np.isfinite(x) for key, values in columns.items()}
-    return {key: (x[rows], columns[key][rows]) for key, rows in measured.items() if rows.any()}
+    return {key: (x[kept], columns[key][kept]) for key, kept in measured.items() if kept.any()}

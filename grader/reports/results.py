@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from grader.config import Config, resolve
 from grader.errors import InputError
 from grader.files import write_atomically
 from grader.reports.folder import read_summary
@@ -70,7 +71,7 @@ def gather(path: Path) -> pd.DataFrame:
     elif (path / "results.csv").exists():
         rows = [result_row(path, run) for run in read_results(path / "results.csv")]
     else:
-        rows = [_loose_row(path, summary.parent) for summary in sorted(path.rglob("summary.json"))]
+        rows = _loose_rows(path)
     if not rows:
         raise InputError(f"{path} holds no finished run" if path.exists() else f"{path} does not exist")
     runs = to_frame(rows)
@@ -83,6 +84,21 @@ def gather(path: Path) -> pd.DataFrame:
     return runs
 
 
-def _loose_row(root: Path, folder: Path) -> Row:
-    labels = {"env": folder.resolve().name, "split": "", "method": "", "seed": 0} | read_summary(folder)
-    return result_row(root, labels | {"folder": folder.relative_to(root).as_posix()})
+def _loose_rows(root: Path) -> list[Row]:
+    """Runs whose settings differ are not seeds of one cell, so the difference goes into their labels."""
+    cells: dict[tuple[str, ...], list[Row]] = {}
+    for folder in sorted(summary.parent for summary in root.rglob("summary.json")):
+        labels = {"env": folder.resolve().name, "split": "", "method": "", "seed": 0} | read_summary(folder)
+        row = result_row(root, labels | {"folder": folder.relative_to(root).as_posix()})
+        cells.setdefault(tuple(row[key] for key in CELL), []).append(row)
+    for rows in (rows for rows in cells.values() if len(rows) > 1):
+        paths = [root / row["folder"] / "config.yaml" for row in rows]
+        # Without its task, a config can be read where the environment is not installed.
+        configs = [resolve(path, {"task": None}) if path.exists() else Config() for path in paths]
+        changes = [configs[0].differences(config) for config in configs]
+        first = {key: old for change in changes for key, (old, _) in change.items() if key != "seed"}
+        for row, change in zip(rows, changes, strict=True):
+            row["env"] += "".join(
+                f" {key}={change[key][1] if key in change else old}" for key, old in first.items()
+            )
+    return [row for rows in cells.values() for row in rows]

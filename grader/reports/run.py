@@ -1,12 +1,13 @@
 """The page of one run."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from grader.files import write_atomically
 from grader.graph import Graph
 from grader.pictures import draw_graph
-from grader.reports.folder import Curve, read_curves, read_summary
+from grader.reports.folder import Curve, flatten_summary, read_curves, read_summary
 from grader.reports.page import COLOURS, embed, embed_figure, new_chart, number, render
 
 MAX_TABLE_ROWS = 300
@@ -34,9 +35,13 @@ CHARTS = {
 }
 
 
-def write_run_report(folder: Path, out: Path | None = None) -> None:
-    """Write a self-contained `report.html` from whichever files the folder holds, there or in `out`."""
-    summary, curves = read_summary(folder), read_curves(folder)
+def write_run_report(folder: Path, summary: Mapping[str, Any] | None = None, out: Path | None = None) -> None:
+    """Write a self-contained `report.html` from whichever files the folder holds, there or in `out`.
+
+    `summary` stands for a `summary.json` that is not written yet.
+    """
+    summary = read_summary(folder) if summary is None else flatten_summary(summary)
+    curves = read_curves(folder)
     graph, truth = (
         Graph.load(path) if path.exists() else None
         for path in (folder / "graph.json", folder / "true_graph.json")

@@ -43,7 +43,7 @@ def write_report(path: Path, out: Path) -> dict[str, str]:
     for name, file in FILES.items():
         write_atomically(out / file, texts[name])
     if is_run:
-        write_run_report(path, out)
+        write_run_report(path, out=out)
     else:
         write_atomically(out / "report.html", _page(path.parent if path.is_file() else path, runs, tables))
     return texts

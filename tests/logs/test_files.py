@@ -83,6 +83,13 @@ def test_a_faulty_csv_is_explained(text, message, tmp_path):
         read_text(tmp_path, text, state="x", action="u", one_episode=True)
 
 
+@pytest.mark.parametrize("rows", [10, 20_000])
+def test_na_among_decimal_commas_is_a_gap(rows, tmp_path):
+    text = "x;u\n" + "".join("NA;1\n" if row == 2 else f"{row},5;1\n" for row in range(rows))
+    log = read_text(tmp_path, text, state="x", one_episode=True, drop_bad_rows=True)
+    assert (log.dropped, log.transitions.inputs[:3, 0].tolist()) == (2, [0.5, 3.5, 4.5])
+
+
 def test_parquet_with_plain_and_list_columns(flat, is_clean, tmp_path):
     flat.assign(obs=list(flat[["x", "v"]].to_numpy())).to_parquet(tmp_path / "log.parquet")
     assert is_clean(read_log(tmp_path / "log.parquet", **NAMES))

@@ -128,6 +128,15 @@ def test_loose_runs_without_success_are_compared_by_return(tmp_path, capsys):
     assert "CartPole-v1 - grader 2 200 [100, 300] 300 [300, 300] 100 [0, 200]" in printed
 
 
+def test_loose_runs_with_other_settings_are_not_pooled_as_seeds(tmp_path, capsys):
+    for seed, steps in enumerate([10, 10, 99]):
+        write_run(tmp_path / str(seed), env="e", method="grader", seed=seed, success=steps / 100)
+        (tmp_path / f"{seed}/config.yaml").write_text(f"task: absent:Env-v0\nseed: {seed}\nsteps: {steps}")
+    printed = report(capsys, tmp_path)
+    assert "e steps=10 - grader 2 0.10" in printed
+    assert "e steps=99 - grader 1 0.99" in printed
+
+
 def test_labels_stay_text_in_every_format(tmp_path, capsys):
     write_sweep(tmp_path, {("<b>x</b>|", "a_b%", "=1+1"): [0.5]})
     assert "<b>x</b>| a_b% =1+1" in report(capsys, tmp_path)
