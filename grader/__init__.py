@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from grader.graph import Graph as Graph
     from grader.logs import discover as discover
     from grader.runs.checkpoint import load as load
+    from grader.training.assemble import learner as learner
     from grader.training.evaluate import evaluate as evaluate
     from grader.training.fit import fit as fit
     from grader.training.train import train as train
@@ -30,6 +31,7 @@ _HOMES = {
     "discover": "grader.logs",
     "evaluate": "grader.training.evaluate",
     "fit": "grader.training.fit",
+    "learner": "grader.training.assemble",
     "load": "grader.runs.checkpoint",
     "train": "grader.training.train",
 }

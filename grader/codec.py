@@ -4,7 +4,7 @@ In a row, a categorical column holds an index from 0 and a continuous column hol
 plain data, so a saved agent reads and writes an environment's spaces without that environment.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from math import prod
@@ -64,7 +64,7 @@ class Codec:
         self.tree, self.name = tree, name
         self.leaves = list(_walk(tree, ()))
         columns = [c for _, leaf in self.leaves for c in zip(leaf.labels, leaf.low, leaf.high, strict=True)]
-        self.width = len(columns)
+        self.width, self.labels = len(columns), [labels for labels, _, _ in columns]
         self.levels = np.array([len(labels) for labels, _, _ in columns], dtype=np.int64)
         self.low = np.array([0 if labels else low for labels, low, _ in columns], dtype=float)
         self.high = np.array([len(labels) - 1 if labels else top for labels, _, top in columns], dtype=float)
@@ -92,6 +92,16 @@ class Codec:
     def decode(self, row: np.ndarray) -> Any:
         """The value that `row` stands for, clipped into the bounds."""
         row = np.clip(row, self.low, self.high)
+        return self.build(lambda leaf, columns: leaf.decode(row[columns]))
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """What to add to a row to get a space's own numbers, where categories do not count from 0."""
+        firsts = [labels[0] if labels else 0 for labels in self.labels]
+        return np.array([first if isinstance(first, int) else 0 for first in firsts], dtype=float)
+
+    def build(self, make: Callable[[Leaf, slice], Any]) -> Any:
+        """The tree, with `make(leaf, its columns)` in place of each leaf."""
         start = 0
 
         def build(tree: Tree) -> Any:
@@ -101,7 +111,7 @@ class Codec:
             if isinstance(tree, tuple):
                 return tuple(map(build, tree))
             start += len(tree.labels)
-            return tree.decode(row[start - len(tree.labels) : start])
+            return make(tree, slice(start - len(tree.labels), start))
 
         return build(self.tree)
 

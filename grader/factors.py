@@ -1,8 +1,8 @@
 """Named variables: which columns of a state or an action belong together, and what kind they are."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -96,6 +96,16 @@ class Factors:
     @cached_property
     def state_width(self) -> int:
         return sum(len(factor.columns) for factor in self.state)
+
+    def select(self, names: Collection[str]) -> Self:
+        """Only the named factors, with their columns closed up."""
+
+        def close_up(part: tuple[Factor, ...]) -> tuple[Factor, ...]:
+            kept = [factor for factor in part if factor.name in names]
+            place = {column: i for i, column in enumerate(sorted(c for f in kept for c in f.columns))}
+            return tuple(replace(factor, columns=tuple(place[c] for c in factor.columns)) for factor in kept)
+
+        return type(self)(close_up(self.state), close_up(self.action), close_up(self.outcome))
 
     def describe(self) -> str:
         """A line for each factor: its role, name, type and columns."""

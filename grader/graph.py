@@ -64,6 +64,33 @@ class Graph:
         """The same posterior, cut elsewhere. Nothing is fitted again."""
         return replace(self, threshold=threshold)
 
+    def over(self, factors: Factors) -> Self:
+        """The same edges among other nodes: new nodes have none, and nodes left out lose theirs."""
+        causes, effects = factors.causes.names, factors.effects.names
+        at = np.ix_(
+            *(
+                [old.index(name) if name in old else -1 for name in new]
+                for old, new in ((self.causes, causes), (self.effects, effects))
+            )
+        )
+        return replace(
+            self,
+            causes=causes,
+            effects=effects,
+            probability=np.pad(self.probability, (0, 1))[at],
+            evidence=np.pad(self.evidence, (0, 1), constant_values=np.nan)[at],
+            marks={
+                edge: mark for edge, mark in self.marks.items() if edge[0] in causes and edge[1] in effects
+            },
+        )
+
+    def ancestors(self, names: Iterable[str]) -> set[str]:
+        """These factors, and all that can affect them in any number of steps."""
+        found, edges = set(names), self.edges
+        while more := {cause for cause, effect in edges if effect in found} - found:
+            found |= more
+        return found
+
     def compare(self, truth: "Graph | Iterable[Edge]") -> dict[str, float]:
         """Wrong edges (`shd`), F1, precision and recall, over the edges into state factors."""
         true_edges = truth.edges if isinstance(truth, Graph) else set(truth)

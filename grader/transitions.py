@@ -1,5 +1,6 @@
 """Steps as flat rows: what discovery and the models learn from."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -22,3 +23,13 @@ class Transitions:
 
     def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(self.factors, self.inputs[rows], self.targets[rows], self.episodes[rows])
+
+    def select(self, names: Collection[str]) -> Self:
+        """The same rows with only the named factors."""
+        causes, effects = (
+            np.isin(side.names, list(names))[side.owner]
+            for side in (self.factors.causes, self.factors.effects)
+        )
+        return type(self)(
+            self.factors.select(names), self.inputs[:, causes], self.targets[:, effects], self.episodes
+        )

@@ -29,6 +29,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if "" not in sys.path:
+        sys.path.append("")  # as `python -m grader` does, find a user's `my_package:MyEnv-v0` in this folder
     try:
         _dispatch(sys.argv[1:] if argv is None else list(argv))
     except (InputError, OSError) as error:

@@ -1,0 +1,2 @@
+task: grader/Chemistry-v0
+steps: 3000

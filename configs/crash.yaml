@@ -1,0 +1,2 @@
+task: grader/Crash-v0
+steps: 20000

@@ -1,0 +1,2 @@
+task: grader/Stack-v0
+steps: 4000

@@ -1,0 +1,2 @@
+task: grader/Unlock-v0
+steps: 8000

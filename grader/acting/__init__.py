@@ -1,0 +1,1 @@
+"""Acting through the model: goals, simulation, model-predictive control, and stepping environments."""

@@ -1,0 +1,130 @@
+"""Running episodes in a batch of environments. No other code steps an environment."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from math import isfinite
+
+import numpy as np
+
+from grader.acting.control import Situation
+from grader.acting.envs import Separate, Vector
+from grader.errors import InputError
+from grader.task import Task
+
+LONGEST_EPISODE = 1000  # where an environment names no time limit
+
+
+@dataclass
+class Episode(Situation):
+    number: int = 0
+    actions: list[list[float]] = field(default_factory=list, repr=False)
+    total_reward: float = 0.0
+    success: bool | None = None  # None if the task has no notion of it
+    over: bool = False
+
+
+@dataclass(frozen=True)
+class Move:
+    """One real step."""
+
+    episode: Episode
+    elapsed: int
+    state: np.ndarray
+    action: np.ndarray
+    goal: np.ndarray
+    after: np.ndarray
+    reward: float
+    terminated: bool
+    success: bool
+
+
+Chooser = Callable[[Sequence[Episode]], np.ndarray]
+
+
+@dataclass
+class Rollout:
+    task: Task
+    envs: Separate | Vector
+    next_number: Callable[[int], int | None]  # the number of a slot's next episode; None to leave it idle
+    seed_of: Callable[[int], int]
+    best_reward: float | None = None  # what reaching the goal pays, where the environment reports no success
+    running: dict[int, Episode] = field(default_factory=dict)
+    waiting: dict[int, int] = field(default_factory=dict)
+
+    def advance(self, choose: Chooser, most: int) -> list[Move]:
+        """Step each running episode once, but take no more than `most` steps. Empty if none can be taken."""
+        if most <= 0:
+            return []
+        self.start_episodes()
+        while self.waiting and not self.running:
+            self.envs.step({})
+            self.start_episodes()
+        slots = sorted(self.running)[:most]
+        if not slots or (self.envs.in_lockstep and most < self.envs.size):
+            return []
+        return self._step(slots, choose([self.running[slot] for slot in slots]))
+
+    def start_episodes(self) -> None:
+        for slot in range(self.envs.size):
+            if slot not in self.running:
+                number = self.waiting.pop(slot) if slot in self.waiting else self.next_number(slot)
+                if number is not None:
+                    self._start(slot, number)
+
+    def restore(self, slot: int, number: int, actions: list[list[float]]) -> bool:
+        """Bring an episode back to where it was by repeating its actions. False if it ends on the way."""
+        self._start(slot, number)
+        for action in actions:
+            if self._step([slot], np.array([action]))[0].episode.over:
+                return False
+        return True
+
+    def _start(self, slot: int, number: int) -> None:
+        observation = self.envs.reset(slot, self.seed_of(number))
+        if observation is None:
+            self.waiting[slot] = number
+        else:
+            self.running[slot] = Episode(*self.task.encode(observation), number=number)
+
+    def _step(self, slots: list[int], actions: np.ndarray) -> list[Move]:
+        codec, moves = self.task.actions, []
+        native = {slot: codec.decode(action) for slot, action in zip(slots, actions, strict=True)}
+        taken = [codec.encode(action) for action in native.values()]  # as rounded to the space's own type
+        for slot, action, outcome in zip(slots, taken, self.envs.step(native), strict=True):
+            observation, reward, terminated, truncated, info = outcome
+            episode, reward = self.running[slot], np.asarray(reward, dtype=float).item()
+            if not isfinite(reward):
+                raise InputError(f"the environment gave the reward {reward}")
+            state, goal = episode.state, episode.goal
+            episode.state, episode.goal = self.task.encode(observation)
+            success = info.get("is_success", info.get("success"))
+            if success is None and self.best_reward is not None:
+                success = reward >= self.best_reward
+            episode.success = None if success is None else bool(success)
+            episode.elapsed += 1
+            episode.total_reward += reward
+            episode.actions.append(action.tolist())
+            endless = (
+                not (self.task.time_limit or self.envs.in_lockstep) and episode.elapsed >= LONGEST_EPISODE
+            )
+            episode.over = bool(terminated or truncated or endless)
+            # A time limit says nothing of the state, even where an environment reports it as termination.
+            terminated = terminated and (
+                bool(success) or not (truncated or episode.elapsed == self.task.time_limit)
+            )
+            moves.append(
+                Move(
+                    episode,
+                    episode.elapsed - 1,
+                    state,
+                    action,
+                    goal,
+                    episode.state,
+                    reward,
+                    bool(terminated),
+                    bool(success),
+                )
+            )
+            if episode.over:
+                del self.running[slot]
+        return moves

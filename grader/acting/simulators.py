@@ -1,0 +1,225 @@
+"""The model and an objective together, as the `step` that a planner searches over."""
+
+from collections.abc import Callable, Iterable
+from math import inf
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from grader.acting.goals import Goal, GoalTest
+from grader.codec import Codec
+from grader.errors import InputError
+from grader.graph import Graph
+from grader.models.dynamics import Dynamics, Forecast
+from grader.models.reliability import Reliability
+from grader.models.world import WorldModel
+from grader.planners.problem import Step
+from grader.task import Task
+
+RewardFunction = Callable[[Any, Any, Any], Any]
+
+
+class Simulator:
+    """Simulates only the factors that can affect the objective, which the graph names.
+
+    A planner's state is the task's state row, then whatever the objective carries along.
+    """
+
+    ceiling = inf
+
+    def __init__(
+        self,
+        model: WorldModel,
+        graph: Graph,
+        targets: Iterable[str],
+        watched: list[int],
+        visited: Tensor | None,
+    ) -> None:
+        factors = model.factors
+        self.width, self.device = factors.state_width, model.mask.device
+        ending = factors.outcome[1].name
+        self.can_end = ending in graph.effects
+        self.relevant = graph.ancestors([*targets, *[ending] * self.can_end])
+        effects = [i for i, name in enumerate(factors.effects.names) if name in self.relevant]
+        self.dynamics = Dynamics(model, effects, watched + [self.width + 1] * self.can_end, visited)
+        self.columns = self.dynamics.columns[self.dynamics.columns < self.width]
+
+    def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
+        """The planner's start for [problems, columns] of states and goals, and its `step`."""
+        raise NotImplementedError
+
+    def identify(self, state: Tensor) -> Tensor:
+        return state
+
+    def advance(
+        self, state: Tensor, action: Tensor, targets: Tensor | None = None
+    ) -> tuple[Tensor, Forecast]:
+        """One step on [columns, rows]: the next state with the outcomes under it, and the forecast."""
+        rows = state.shape[1]
+        aims = [] if targets is None else [targets]
+        if self.can_end or targets is None:
+            aims.append(state.new_ones(int(self.can_end), rows, dtype=torch.long))
+        forecast = self.dynamics(
+            torch.cat([state[: self.width], action]), aims[0] if len(aims) == 1 else torch.cat(aims)
+        )
+        after = torch.cat([state[: self.width], state.new_zeros(2, rows)])
+        return after.index_copy_(0, self.dynamics.columns, forecast.values), forecast
+
+    def step_of(self, shape: torch.Size, state: Tensor, reward: Tensor, survival: Tensor | None) -> Step:
+        return Step(
+            state.T.unflatten(0, shape),
+            reward.view(shape),
+            None if survival is None else survival.view(shape),
+        )
+
+
+class RewardSimulator(Simulator):
+    """Seeks the learned reward, or the user's function of (observation, action, next observation)."""
+
+    def __init__(
+        self,
+        task: Task,
+        model: WorldModel,
+        graph: Graph,
+        reward: RewardFunction | None,
+        visited: Tensor | None = None,
+        optimism: float = 0.0,
+    ) -> None:
+        names = [factor.name for factor in (task.declared.state if reward else task.factors.outcome[:1])]
+        super().__init__(model, graph, names, [], visited)
+        self.task, self.reward = task, reward
+        # The bonus is in units of the reward, whose size stands in where it has never varied.
+        unit = float(model.scale[0, self.width]) or abs(float(model.shift[0, self.width])) or 1.0
+        self.bonus = optimism * unit
+
+    def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
+        return states, self.step
+
+    def step(self, state: Tensor, action: Tensor) -> Step:
+        shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
+        after, forecast = self.advance(state, action)
+        reward = after[self.width] if self.reward is None else self._ask(self.reward, state, action, after)
+        if forecast.novelty is not None:
+            reward = reward + self.bonus * forecast.novelty
+        return self.step_of(shape, after[: self.width], reward, 1 - forecast.hit[0] if self.can_end else None)
+
+    def _ask(self, reward: RewardFunction, state: Tensor, action: Tensor, after: Tensor) -> Tensor:
+        def native(codec: Codec, columns: Tensor) -> Any:
+            rows = columns[: codec.width].T + columns.new_tensor(codec.offsets)
+            return codec.build(lambda leaf, own: rows[:, own].reshape(len(rows), *leaf.shape))
+
+        states, actions = self.task.states, self.task.actions
+        given = reward(native(states, state), native(actions, action), native(states, after))
+        rewards = torch.as_tensor(given, dtype=torch.float32, device=self.device)
+        if rewards.numel() != state.shape[1]:
+            raise InputError(
+                f"the reward function got {state.shape[1]} rows but returned {rewards.numel()} values"
+            )
+        return rewards.flatten()
+
+
+class GoalSimulator(Simulator):
+    """Pays from 0 to 1 each step: half for having reached the goal, half for being near it.
+
+    For each categorical goal column it carries the chance that the column is right, so a plan that leans on
+    doubtful forecasts scores below a sure one. Causes weigh more than their effects, so they are put right
+    first.
+    """
+
+    ceiling = 0.95  # a plan this sure is good enough
+
+    def __init__(
+        self,
+        model: WorldModel,
+        graph: Graph,
+        reliability: Reliability,
+        goal: Goal,
+        test: GoalTest | None = None,
+        visited: Tensor | None = None,
+        optimism: float = 0.0,
+    ) -> None:
+        side = model.factors.effects
+        self.goal, self.test = goal, test if goal.radius is None else None
+        exact = self.test is None and (goal.radius or 0) < 1
+        matched = {own: column for own, column in goal.copies().items() if exact and side.levels[column]}
+        watched = list(matched.values())
+        super().__init__(
+            model, graph, {side.names[side.owner[column]] for column in goal.columns}, watched, visited
+        )
+
+        def tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
+            return torch.tensor(np.asarray(values), dtype=dtype, device=self.device)
+
+        measured = [own for own in range(len(goal.bias)) if own not in matched]
+        self.matched, self.watched, self.measured = (
+            tensor(i, torch.long) for i in (list(matched), watched, measured)
+        )
+        self.weights, self.bias = tensor(goal.weights)[self.measured], tensor(goal.bias)[self.measured, None]
+        self.share = len(matched) / len(goal.bias)
+        self.priority = tensor(
+            _priorities(graph, [side.names[side.owner[column]] for column in watched]) * self.share
+        )
+        trust = reliability.trust()[self.watched]
+        self.reliability, self.trust = reliability, trust if (trust < 1).any() else None
+        self.bonus = 0.02 * optimism
+
+    def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
+        right = states[:, self.watched] == goals[:, self.matched]
+        start = torch.cat([states, right, states.new_zeros(len(states), 1)], 1)
+        spread: dict[int, tuple[Tensor, Tensor]] = {}
+
+        def step(state: Tensor, action: Tensor) -> Step:
+            count = state.shape[1]
+            if count not in spread:
+                wanted = goals.T.repeat_interleave(count, 1)
+                spread[count] = wanted[self.matched].long(), wanted[self.measured]
+            return self._step(state, action, *spread[count])
+
+        return start, step
+
+    def identify(self, state: Tensor) -> Tensor:
+        return torch.cat([state[..., self.columns], (3 * state[..., self.width :]).round()], -1)
+
+    def _step(self, state: Tensor, action: Tensor, targets: Tensor, point: Tensor) -> Step:
+        shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
+        after, forecast = self.advance(state, action, targets)
+        after, count = after[: self.width], len(targets)
+        right = torch.addcmul(forecast.hit[:count], forecast.stay[:count], state[self.width : -1])
+        if self.trust is not None:
+            right = right * self.trust.index_select(1, self.reliability.locate(action))
+        reached, near = right.prod(0), (self.priority[:, None] * right).sum(0)
+        if len(point):
+            with torch.autocast(self.device.type, enabled=False):
+                achieved = torch.addmm(self.bias, self.weights, after)
+            distance = (achieved - point).square().sum(0).sqrt()
+            near = near + (1 - self.share) / (1 + distance / self.goal.scale)
+            reached = reached * self._passes(achieved, point, distance)
+        survival = 1 - forecast.hit[-1] if self.can_end else None
+        if self.goal.ends_episode:
+            reached = reached.maximum(state[-1])
+            survival = None if survival is None else survival.lerp(torch.ones_like(survival), state[-1])
+        reward = reached.lerp(near.maximum(reached), 0.5)
+        if forecast.novelty is not None:
+            reward = reward + self.bonus * forecast.novelty * (1 - reached)
+        return self.step_of(shape, torch.cat([after, right, reached[None]]), reward, survival)
+
+    def _passes(self, achieved: Tensor, point: Tensor, distance: Tensor) -> Tensor:
+        if self.test is None:
+            # Well inside the radius counts in full and its rim by half, which leaves room for model error.
+            radius = (self.goal.radius or 0) + 1e-6
+            return (distance <= radius) * (1.25 - 0.75 * distance / radius).clamp(max=1)
+        low, high = self.goal.scores
+        scores = self.test(achieved.T.nan_to_num().cpu().numpy(), point.T.cpu().numpy())
+        return ((achieved.new_tensor(scores) - low) / (high - low)).clamp(0, 1)
+
+
+def _priorities(graph: Graph, names: list[str]) -> np.ndarray:
+    """Shares of 1 by the number of paths from each factor, so that it outweighs all that it can disturb."""
+    edges = graph.edges
+    links = np.array([[(a, b) in edges and (b, a) not in edges for b in names] for a in names], dtype=float)
+    paths = np.ones(len(names))
+    for _ in names:
+        paths = np.minimum(1 + links @ paths, 1e30)
+    return paths / paths.sum()

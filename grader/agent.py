@@ -1,0 +1,255 @@
+"""A trained agent: a graph, a world model that obeys it, a planner and a policy."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+
+from grader.acting.control import SURPRISE, Controller, Planning, Situation
+from grader.acting.goals import Goal, GoalTest, stated_goal
+from grader.acting.simulators import GoalSimulator, RewardFunction, RewardSimulator, Simulator
+from grader.config import Config
+from grader.errors import InputError
+from grader.graph import Graph
+from grader.models.policy import Policy
+from grader.models.reliability import Reliability
+from grader.models.world import View, WorldModel
+from grader.planners.problem import Actions
+from grader.seeds import derive
+from grader.task import Task, attribute
+
+Chooser = Callable[[Sequence[Situation]], np.ndarray]
+
+
+class Agent(nn.Module):
+    """Takes observations and gives actions in the environment's own spaces."""
+
+    def __init__(self, task: Task, config: Config) -> None:
+        super().__init__()
+        self.task, self.config = task, config
+        self.planning = Planning.choose(config.planner, task)
+        factors, actions, model = task.factors, task.actions, config.model
+        generator = Generator().manual_seed(derive(config.seed, "weights"))
+        self.model = WorldModel(factors, model.mechanism, model.width, model.ensemble, generator)
+        self.reliability = Reliability(factors)
+        self.policy: Policy | None = None
+        if config.policy.enabled:
+            levels = np.concatenate([factors.causes.levels[: factors.state_width], task.goal_levels])
+            self.policy = Policy(
+                levels, actions.levels, actions.low, actions.high, config.policy.width, generator
+            )
+        self.graph = Graph.certain(task.declared, False)
+        self.goal: Goal | None = None
+        self.fitted = False
+        self.summary: dict[str, Any] = {}
+        # These two are code, so they are never saved.
+        self.goal_test: GoalTest | None = None
+        self.reward: RewardFunction | None = None
+        self._simulators: dict[Any, Simulator] = {}
+        self._episodes = 0
+        self.reset()
+
+    def reset(self) -> None:
+        """Call this at the start of each episode."""
+        self._situation: Situation | None = None
+        self._choosers: dict[Any, Chooser] = {}
+        self._episodes += 1
+
+    def act(self, observation: Any, plan: bool = True, goal: Any = None) -> Any:
+        """The next action; with `plan=False`, from the policy alone.
+
+        `goal` replaces the task's own aim with a state to reach: an observation, with NaN where any value
+        will do, or a dict of values for some factors.
+        """
+        state, wanted = self.task.encode(observation)
+        aim = None
+        if goal is not None:
+            if not plan:
+                raise InputError("the policy knows only the task's own goals; a stated goal needs plan=True")
+            aim, wanted = stated_goal(self.task, goal, self.model.scale[0, :, 0].cpu().numpy())
+        key = (plan, aim and tuple(aim.columns))
+        if key not in self._choosers:
+            self._choosers[key] = self.chooser(derive(self.config.seed, "act", self._episodes), plan, aim)
+        situation = self._situation = self._situation or Situation(state, wanted)
+        if not np.array_equal(situation.goal, wanted):
+            situation.plan = None
+        situation.state, situation.goal = state, wanted
+        action = self._choosers[key]([situation])[0]
+        situation.elapsed += 1
+        return self.task.actions.decode(action)
+
+    def predict(self, observation: Any, action: Any) -> Any:
+        """The likeliest next observation, in the same form."""
+        state, wanted = self.task.encode(observation)
+        inputs = np.concatenate([state, self.task.actions.encode(action)])
+        after = self.forecast(torch.tensor(inputs[None], device=self.device))[0, : len(state)].cpu().numpy()
+        if self.goal is not None:
+            after[self.task.states.width :] = np.array(self.goal.weights) @ after + self.goal.bias
+        return self.task.decode(after, wanted)
+
+    def export(self, path: str | Path | None = None) -> torch.export.ExportedProgram:
+        """The policy as a `torch.export` program from flat observations to flat actions, for any batch."""
+        policy = self._policy()
+        example = torch.zeros(2, len(policy.reads), device=self.device)
+        program = torch.export.export(policy, (example,), dynamic_shapes=({0: torch.export.Dim("rows")},))
+        if path is not None:
+            torch.export.save(program, path)
+        return program
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.mask.device
+
+    @property
+    def best_reward(self) -> float | None:
+        """What the environment pays for a goal that is met exactly."""
+        return None if self.goal_test is None else self.goal_test.best
+
+    @property
+    def effects(self) -> list[int]:
+        """Which of the model's effects the graph has."""
+        return [i for i, name in enumerate(self.task.factors.effects.names) if name in self.graph.effects]
+
+    @torch.no_grad()
+    def forecast(self, inputs: Tensor) -> Tensor:
+        """[rows, cause columns] to the likeliest [rows, effect columns]; 0 for effects outside the graph."""
+        view, predict = self._predictor
+        values = torch.cat([view.likeliest(predict(rows.T.float())) for rows in inputs.split(4096)], 1)
+        return inputs.new_zeros(len(inputs), len(self.model.shift[0])).index_copy(
+            1, view.columns, values.T.to(inputs)
+        )
+
+    def chooser(self, seed: int, plan: bool = True, aim: Goal | None = None) -> Chooser:
+        """A function from a batch of situations to action rows."""
+        generator = Generator(self.device).manual_seed(seed)
+        if not self.fitted:
+            return self.random_chooser(generator)
+        if plan:
+            key = aim and tuple(aim.columns)
+            if key not in self._simulators:
+                self._simulators[key] = self.simulator(aim)
+            return self.controller(self._simulators[key], generator, propose=aim is None)
+        policy = self._policy()
+
+        @torch.inference_mode()
+        def choose(situations: Sequence[Situation]) -> np.ndarray:
+            rows = np.array([np.concatenate([situation.state, situation.goal]) for situation in situations])
+            return policy(torch.tensor(rows, dtype=torch.float32, device=self.device)).cpu().numpy()
+
+        return choose
+
+    def random_chooser(self, generator: Generator) -> Chooser:
+        return lambda situations: self.actions.sample((len(situations),), generator).cpu().double().numpy()
+
+    def simulator(self, aim: Goal | None = None, visited: Tensor | None = None) -> Simulator:
+        """Given the rows `visited` so far, it also pays for novelty."""
+        optimism = self.config.loop.optimism
+        if aim is not None or (self.goal is not None and self.reward is None):
+            goal = aim or self.goal
+            assert goal is not None
+            if goal.radius is None and self.goal_test is None:
+                warnings.warn(
+                    "without env=, this agent aims at its goals exactly; see grader.load", stacklevel=2
+                )
+            return GoalSimulator(
+                self.model, self.graph, self.reliability, goal, self.goal_test, visited, optimism
+            )
+        if self.reward is None and self.task.factors.outcome[0].name not in self.graph.effects:
+            raise InputError("this agent learned no reward: pass goal= to act, or reward= to grader.load")
+        return RewardSimulator(self.task, self.model, self.graph, self.reward, visited, optimism)
+
+    def controller(self, simulator: Simulator, generator: Generator, propose: bool = True) -> Controller:
+        continuous = torch.tensor(self.task.factors.effects.levels == 0, device=self.device)
+        tolerance = (SURPRISE * self.model.scale[0, :, 0] * continuous + 1e-6)[simulator.columns]
+        policy, proposals = self.policy if propose else None, self.config.policy.proposals
+        return Controller(
+            simulator,
+            self.planning,
+            self.actions,
+            generator,
+            tolerance,
+            self.task.time_limit,
+            policy,
+            proposals,
+        )
+
+    @cached_property
+    def actions(self) -> Actions:
+        codec = self.task.actions
+        low, high = (
+            torch.tensor(bound, dtype=torch.float32, device=self.device) for bound in (codec.low, codec.high)
+        )
+        return Actions(tuple(codec.levels.tolist()), low, high)
+
+    def attach(self, env: Any) -> None:
+        """Take the goal test from an environment, which must have this agent's spaces."""
+        theirs = Task.of(env)
+        if theirs.layout != self.task.layout:
+            raise InputError("the environment's spaces are not the ones that this agent learned in")
+        if self.task.goals is not None:
+            self.goal_test = GoalTest(attribute(env, "compute_reward"), self.task.goals)
+        self.refresh()
+
+    def set_graph(self, graph: Graph) -> None:
+        """Make the model obey `graph`, and the policy read only what can affect its aim."""
+        factors = self.task.factors
+        self.graph = graph
+        self.model.set_graph(graph.over(factors).mask)
+        if self.policy is not None:
+            side = factors.effects
+            aims = {factor.name for factor in factors.outcome}
+            if self.reward is not None:
+                aims = set(graph.effects)
+            elif self.goal is not None:
+                aims |= {side.names[owner] for owner in side.owner[self.goal.columns]}
+            reads = np.isin(side.names, list(graph.ancestors(aims)))[side.owner[: factors.state_width]]
+            self.policy.reads[: factors.state_width, 0] = torch.tensor(reads)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Drop the tables and plans made from earlier weights."""
+        for name in ("_predictor", "actions"):
+            self.__dict__.pop(name, None)
+        self._simulators, self._choosers = {}, {}
+
+    def to_plain(self) -> dict[str, Any]:
+        """Tensors and built-in types only."""
+        return {
+            "task": self.task.to_plain(),
+            "config": self.config.model_dump(mode="json"),
+            "graph": self.graph.to_plain(),
+            "goal": self.goal and asdict(self.goal),
+            "fitted": self.fitted,
+            "summary": self.summary,
+            "weights": {name: value.cpu() for name, value in self.state_dict().items()},
+        }
+
+    def restore(self, plain: Mapping[str, Any]) -> Self:
+        self.load_state_dict(plain["weights"])
+        self.graph, self.goal = Graph.from_plain(plain["graph"]), plain["goal"] and Goal(**plain["goal"])
+        self.fitted, self.summary = plain["fitted"], plain["summary"]
+        self.refresh()
+        return self
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        self.refresh()  # the tables would stay behind on the old device
+        return super()._apply(fn, recurse)
+
+    @cached_property
+    def _predictor(self) -> tuple[View, Any]:
+        view = View(self.model, self.effects)
+        return view, view.bind()
+
+    def _policy(self) -> Policy:
+        if self.policy is None:
+            raise InputError("this agent has no policy: it was trained with policy.enabled false")
+        return self.policy
+
+    def __repr__(self) -> str:
+        return f"<Agent: {self.config.method}, {len(self.graph.edges)} edges>"

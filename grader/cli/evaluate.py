@@ -1,0 +1,34 @@
+import json
+from argparse import ArgumentParser, Namespace
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", help="a run folder")
+    parser.add_argument("--episodes", type=int, default=100, help="default: 100")
+    parser.add_argument("--phase", default="test", help="test (the default) or train")
+    parser.add_argument(
+        "--plan", type=str.lower, choices=("true", "false"), default="true", help="false: the policy alone"
+    )
+    parser.add_argument("--seed", type=int, help="default: the run's")
+    parser.add_argument("--env", help="a Gymnasium id to use in place of the run's")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(arguments: Namespace) -> None:
+    from grader.training.evaluate import evaluate
+
+    options = {
+        "phase": arguments.phase,
+        "plan": arguments.plan == "true",
+        "seed": arguments.seed,
+        "env": arguments.env,
+    }
+    result = evaluate(arguments.run, arguments.episodes, **options)
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    success = "" if result["success"] is None else f"success {result['success']:.2f}, "
+    print(
+        f"{success}return {result['return']:.2f} over {result['episodes']} {result['phase']} episodes "
+        f"({result['length']:.1f} steps each, {result['decision_ms']:.2f} ms a decision)"
+    )

@@ -1,0 +1,49 @@
+import re
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from grader.config import Config, presets, resolve
+from grader.runs.summary import describe
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("env", help=f"a preset ({', '.join(presets())}), a YAML file, or a Gymnasium id")
+    parser.add_argument(
+        "--out", type=Path, help="the run folder (default: under runs/, named after the settings)"
+    )
+    parser.set_defaults(settings={})
+
+
+def run(arguments: Namespace) -> None:
+    config = resolve(arguments.env, arguments.settings)  # a mistake is reported before torch loads
+    out = arguments.out or default_folder(arguments.env, config)
+
+    from grader.training.train import train
+
+    conclude(train(arguments.env, out=out, **arguments.settings), out)
+
+
+def default_folder(env: str, config: Config) -> Path:
+    """The same command gives the same folder, and so resumes; other settings give another."""
+    from grader.seeds import derive
+
+    name = re.sub(r"[^\w-]+", "-", re.split(r"[:/\\]", env)[-1].removesuffix(".yaml"))
+    named = {"split": config.split, "method": config.method, "seed": config.seed}
+    others = config.differences(resolve(env, named))
+    parts = [
+        name,
+        config.split,
+        config.method,
+        f"seed{config.seed}",
+        others and f"{derive(repr(others)):08x}"[-4:],
+    ]
+    return Path("runs") / "-".join(str(part) for part in parts if part)
+
+
+def conclude(agent: Any, out: Path) -> None:
+    from pytorch_lightning.utilities import rank_zero_only
+
+    if rank_zero_only.rank == 0 and agent.summary:
+        graph = f"\n{agent.graph}\n" if agent.fitted and len(agent.graph.effects) <= 30 else ""
+        print(f"{graph}\n{describe(agent.summary)}\n{'Report':10}{out / 'report.html'}")

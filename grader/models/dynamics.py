@@ -1,0 +1,181 @@
+"""The world model frozen for planning. A mechanism with few, categorical parents becomes a look-up table."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from grader.models.world import Prediction, View, WorldModel
+
+MAX_TABLE_ROWS = 2**18
+MAX_TABLE_ENTRIES = 2**24
+ROWS_AT_ONCE = 2048  # keeps a network's activations in the processor's cache
+
+
+class Forecast(NamedTuple):
+    """[columns, rows]. A watched column holds its target afterwards with chance `stay * before + hit`."""
+
+    values: Tensor  # the likeliest value of each of `Dynamics.columns`
+    stay: Tensor
+    hit: Tensor
+    novelty: Tensor | None  # [rows], from 0 to 1: how little the model knows about this step
+
+
+class Dynamics:
+    """Forecasts some effects, and the chance that the categorical columns `watched` hit their targets.
+
+    Given `visited`, the [rows, cause columns] seen so far, it reports novelty too.
+    """
+
+    @torch.no_grad()
+    def __init__(
+        self,
+        model: WorldModel,
+        effects: Sequence[int],
+        watched: Sequence[int] = (),
+        visited: Tensor | None = None,
+    ) -> None:
+        small = [effect for effect in effects if _fits_in_table(model, effect)]
+        large = [effect for effect in effects if effect not in small]
+        self.parts: list[_Tables | _Networks] = []
+        self.parts += [_Tables(model, small, watched, visited)] if small else []
+        self.parts += [_Networks(model, large, watched, visited is not None)] if large else []
+        self.columns = torch.cat([part.columns for part in self.parts])
+        order = [column for part in self.parts for column in part.watched]
+        self.restore = torch.tensor(
+            [order.index(column) for column in watched], device=self.columns.device
+        ).long()
+
+    def __call__(self, inputs: Tensor, targets: Tensor) -> Forecast:
+        """`inputs` is [cause columns, rows], and `targets` [watched, rows], as integers."""
+        if len(self.parts) == 1:
+            return self.parts[0](inputs, targets)
+        values, stay, hit, novelty = zip(
+            *(part(inputs, targets[part.share]) for part in self.parts), strict=True
+        )
+        known = [part for part in novelty if part is not None]
+        return Forecast(
+            torch.cat(values),
+            torch.cat(stay)[self.restore],
+            torch.cat(hit)[self.restore],
+            torch.stack(known).amax(0) if known else None,
+        )
+
+
+class _Part:
+    def __init__(self, columns: Tensor, watched: Sequence[int]) -> None:
+        self.columns, listed = columns, columns.tolist()
+        self.watched = [column for column in watched if column in listed]
+        self.share = columns.new_tensor([i for i, column in enumerate(watched) if column in listed])
+        self.places = columns.new_tensor([listed.index(column) for column in self.watched])
+
+
+class _Networks(_Part):
+    def __init__(self, model: WorldModel, effects: list[int], watched: Sequence[int], curious: bool) -> None:
+        self.view = View(model, effects)
+        super().__init__(self.view.columns, watched)
+        self.predict = self.view.bind()
+        self.places = self.places - self.view.split
+        self.curious = curious and model.members > 1
+
+    def __call__(self, inputs: Tensor, targets: Tensor) -> Forecast:
+        if inputs.is_cpu and inputs.shape[1] > 2 * ROWS_AT_ONCE:
+            pieces = map(self, inputs.split(ROWS_AT_ONCE, 1), targets.split(ROWS_AT_ONCE, 1))
+            values, stay, hit, novelty = zip(*pieces, strict=True)
+            novel = torch.cat(novelty) if self.curious else None
+            return Forecast(torch.cat(values, 1), torch.cat(stay, 1), torch.cat(hit, 1), novel)
+        prediction = self.predict(inputs)
+        stay = hit = inputs[:0]
+        if self.watched:
+            stay = prediction.stay.mean(0)[self.places]
+            hit = prediction.moves()[self.places].gather(1, targets[:, None])[:, 0]
+        novelty = _disagreement(prediction) if self.curious else None
+        return Forecast(self.view.likeliest(prediction), stay, hit, novelty)
+
+
+class _Tables(_Part):
+    """All tables lie end to end, so that one product gives every column's place in them."""
+
+    def __init__(
+        self, model: WorldModel, effects: list[int], watched: Sequence[int], visited: Tensor | None
+    ) -> None:
+        views = [View(model, [effect]) for effect in effects]
+        super().__init__(torch.cat([view.columns for view in views]), watched)
+        levels, device = model.factors.causes.levels, model.mask.device
+        self.most = int(model.factors.effects.levels[self.watched].max(initial=1))
+        strides, values, stays, moves = [], [], [], []
+        for effect, view in zip(effects, views, strict=True):
+            parents = _parent_columns(model, effect)
+            stride = torch.zeros(len(levels), 1, dtype=torch.int32, device=device)
+            stride[parents, 0] = torch.tensor(
+                levels[parents].cumprod() // levels[parents], device=device
+            ).int()
+            sizes = torch.ones_like(stride)
+            sizes[parents, 0] = torch.tensor(levels[parents], device=device).int()
+            predict, pieces = view.bind(), []
+            for rows in torch.arange(prod(levels[parents].tolist()), device=device).int().split(ROWS_AT_ONCE):
+                inputs = torch.zeros(len(levels), len(rows), device=device)
+                inputs[parents] = (rows // stride[parents] % sizes[parents]).float()
+                prediction = predict(inputs)
+                pieces.append((view.likeliest(prediction), prediction.stay.mean(0), prediction.moves()))
+            value, stay, move = (torch.cat(piece, -1) for piece in zip(*pieces, strict=True))
+            for place, column in enumerate(view.columns.tolist()):
+                strides.append(stride[:, 0])
+                values.append(value[place])
+                if column in self.watched:
+                    chances = move[place - view.split, : self.most].T
+                    stays.append((column, stay[place - view.split]))
+                    moves.append(
+                        (column, torch.nn.functional.pad(chances, (0, self.most - chances.shape[1])))
+                    )
+        # In float64 the product is exact, whatever precision the rest of the run uses.
+        self.strides = torch.stack(strides).double()
+        self.values, self.starts = _end_to_end(values, device)
+        self.stays, watched_starts = _end_to_end([dict(stays)[column] for column in self.watched], device)
+        self.moves, _ = _end_to_end([dict(moves)[column].flatten() for column in self.watched], device)
+        self.to_watched = (watched_starts - self.starts[self.places]).long()
+        self.novelty = None
+        if visited is not None:
+            visits = torch.bincount(self._locate(visited.T).flatten(), minlength=len(self.values))
+            self.novelty = (1 + visits).float() ** -2
+
+    def _locate(self, inputs: Tensor) -> Tensor:
+        return torch.addmm(self.starts, self.strides, inputs.double()).long()
+
+    def __call__(self, inputs: Tensor, targets: Tensor) -> Forecast:
+        cells = self._locate(inputs)
+        watched = cells.index_select(0, self.places).add_(self.to_watched)
+        return Forecast(
+            _look_up(self.values, cells),
+            _look_up(self.stays, watched),
+            _look_up(self.moves, targets.add(watched, alpha=self.most)),
+            None if self.novelty is None else _look_up(self.novelty, cells).amax(0),
+        )
+
+
+def _look_up(table: Tensor, cells: Tensor) -> Tensor:
+    return table.index_select(0, cells.flatten()).view(cells.shape)
+
+
+def _end_to_end(tables: list[Tensor], device: torch.device) -> tuple[Tensor, Tensor]:
+    starts = np.cumsum([0, *map(len, tables)])[:-1, None]
+    return torch.cat([torch.zeros(0, device=device), *tables]), torch.tensor(starts, device=device).double()
+
+
+def _parent_columns(model: WorldModel, effect: int) -> np.ndarray:
+    return np.flatnonzero(model.mask[:, effect].cpu().numpy()[model.factors.causes.owner])
+
+
+def _fits_in_table(model: WorldModel, effect: int) -> bool:
+    rows = prod(model.factors.causes.levels[_parent_columns(model, effect)].tolist())
+    return 0 < rows <= min(MAX_TABLE_ROWS, MAX_TABLE_ENTRIES // model.outputs)
+
+
+def _disagreement(prediction: Prediction) -> Tensor:
+    means = prediction.mean / prediction.scale.clamp(min=1e-30)
+    moves = ((1 - prediction.stay[:, :, None]) * prediction.fresh).flatten(1, 2)
+    outputs = torch.cat([means, moves], 1)
+    return (outputs.amax(0) - outputs.amin(0)).amax(0).tanh()

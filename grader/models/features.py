@@ -1,0 +1,44 @@
+"""Flat columns as network inputs: standardised where continuous, one-hot where categorical."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+REACH = 20.0  # inputs are clipped to this many deviations, so that no rollout can overflow
+
+
+class Features(nn.Module):
+    """Feature i reads the column `source[i]` and no other."""
+
+    source: Tensor
+    centre: Tensor
+    gain: Tensor
+    categorical: Tensor
+
+    def __init__(self, levels: np.ndarray) -> None:
+        super().__init__()
+        counts = np.maximum(levels, 1)
+        source = np.repeat(np.arange(len(levels)), counts)
+        values = np.concatenate([np.arange(count) for count in counts])
+        self.register_buffer("source", torch.tensor(source), persistent=False)
+        self.register_buffer("categorical", torch.tensor(levels[source] > 0)[:, None], persistent=False)
+        self.register_buffer("centre", torch.tensor(values, dtype=torch.float32)[:, None])
+        self.register_buffer("gain", torch.ones(len(source), 1))
+        self.any_categorical, self.all_categorical = bool(levels.any()), bool(levels.all())
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def calibrate(self, rows: Tensor) -> None:
+        """Standardise by [rows, columns]. A column that has never changed reads as zero."""
+        std, mean = (value[self.source, None].float() for value in torch.std_mean(rows, 0, correction=0))
+        self.centre = self.centre.where(self.categorical, mean)
+        self.gain = self.gain.where(self.categorical, (1 / std).where(std > 1e-30, 0))
+
+    def forward(self, columns: Tensor, used: Tensor | slice = slice(None)) -> Tensor:
+        """[columns, rows] to [features, rows], or only the `used` features."""
+        offset = columns.index_select(0, self.source[used]) - self.centre[used]
+        if self.all_categorical:
+            return (offset == 0).float()
+        scaled = (offset * self.gain[used]).clamp(-REACH, REACH)
+        return torch.where(self.categorical[used], offset == 0, scaled) if self.any_categorical else scaled

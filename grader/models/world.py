@@ -1,0 +1,183 @@
+"""The factored world model: a distribution over each effect, given its parents alone."""
+
+from collections.abc import Callable, Sequence
+from math import log, pi
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn import functional
+
+from grader.factors import Factors
+from grader.models.features import Features
+from grader.models.mechanisms import Perceptrons, Recurrent
+
+LEAST_LOG_NOISE = -5.0  # in units of the target's spread
+
+
+class Prediction(NamedTuple):
+    """Tensors are [members, columns, rows], for the continuous and the categorical columns in turn.
+
+    A categorical column either stays as it is, or is drawn afresh.
+    """
+
+    mean: Tensor
+    raw_noise: Tensor
+    scale: Tensor  # [columns, 1 or rows]: the unit of the network's output; 0 for a constant
+    stay: Tensor  # the chance of staying; 0 without the self edge
+    fresh: Tensor  # [members, columns, values, rows]
+    current: Tensor  # [columns, rows]
+
+    @property
+    def log_noise(self) -> Tensor:
+        return LEAST_LOG_NOISE + functional.softplus(self.raw_noise - LEAST_LOG_NOISE)
+
+    def moves(self) -> Tensor:
+        """The chance of being drawn afresh as each value: [columns, values, rows], averaged over members."""
+        return ((1 - self.stay[:, :, None]) * self.fresh).mean(0)
+
+    def chances(self) -> Tensor:
+        return self.moves().scatter_add(1, self.current[:, None], self.stay.mean(0)[:, None])
+
+
+class WorldModel(nn.Module):
+    """With its self edge, a continuous column is predicted as a change; without, as a value."""
+
+    mask: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, factors: Factors, mechanism: str, width: int, members: int, generator: Generator
+    ) -> None:
+        super().__init__()
+        self.factors, self.members = factors, members
+        causes, effects = factors.causes, factors.effects
+        self.features = Features(causes.levels)
+        # Each column's outputs: a mean and a noise, or a stay logit and one logit for each value.
+        sizes = np.maximum(effects.levels, 1) + 1
+        self.first_output = np.zeros_like(sizes)
+        for columns in effects.columns:
+            self.first_output[columns] = sizes[columns].cumsum() - sizes[columns]
+        self.outputs = int((self.first_output + sizes).max())
+        self.mechanisms = {"mlp": Perceptrons, "gru": Recurrent}[mechanism](
+            (len(effects.names), members),
+            len(self.features),
+            len(causes.levels),
+            width,
+            self.outputs,
+            generator,
+        )
+        self.register_buffer("mask", torch.zeros(len(causes.names), len(effects.names)))
+        self.register_buffer("shift", torch.zeros(2, len(effects.levels), 1))  # of the value, of the change
+        self.register_buffer("scale", torch.ones(2, len(effects.levels), 1))
+
+    def set_graph(self, mask: np.ndarray) -> None:
+        self.mask = torch.tensor(mask, dtype=torch.float32, device=self.mask.device)
+
+    def calibrate(self, inputs: Tensor, targets: Tensor) -> None:
+        """Set the units from [rows, columns]. A NaN target is unknown."""
+        self.features.calibrate(inputs)
+        width = self.factors.state_width
+        changes = torch.cat([targets[:, :width] - inputs[:, :width], targets[:, width:]], 1)
+        both = torch.stack([targets, changes])
+        mean = both.nanmean(1, keepdim=True)
+        self.shift = mean.mT.nan_to_num().float()
+        self.scale = (both - mean).square().nanmean(1, keepdim=True).sqrt().mT.nan_to_num().float()
+
+
+class View:
+    """The model for some of its effects. It reads only the causes that they may need."""
+
+    def __init__(self, model: WorldModel, effects: Sequence[int], allowed: np.ndarray | None = None) -> None:
+        self.model = model
+        factors, device = model.factors, model.mask.device
+        side = factors.effects
+
+        def indices(values: object) -> Tensor:
+            return torch.tensor(np.asarray(values, dtype=np.int64), device=device)
+
+        allowed = model.mask.cpu().numpy() > 0 if allowed is None else allowed
+        owner = factors.causes.owner[model.features.source.cpu().numpy()]
+        used = np.flatnonzero(allowed[:, effects].any(1)[owner])
+        self.used, self.owner = indices(used), indices(owner[used])
+        in_a_row = list(effects) == list(range(effects[0], effects[-1] + 1))
+        self.effects = slice(effects[0], effects[-1] + 1) if in_a_row else indices(effects)
+
+        columns = np.concatenate([side.columns[effect] for effect in effects])
+        columns = columns[np.argsort(side.levels[columns] > 0, kind="stable")]
+        self.split = int((side.levels[columns] == 0).sum())  # continuous columns come first
+        self.columns = indices(columns)
+        place = np.searchsorted(effects, side.owner[columns])
+        members = np.arange(model.members)[:, None]
+        first = (place * model.members + members) * model.outputs + model.first_output[columns]
+        levels = side.levels[columns[self.split :], None]
+        values = np.arange(max(1, levels.max(initial=0)))
+        self.first = indices(first)
+        self.logits = indices(first[:, self.split :, None] + 1 + np.minimum(values, levels - 1))
+        self.padding = torch.tensor(np.where(values < levels, 0, -np.inf)[..., None], device=device).float()
+        # Where each column finds its own past and its self edge. Outcomes have neither.
+        is_state = columns < factors.state_width
+        self.past, self.is_state = indices(columns * is_state), indices(is_state)[:, None]
+        self.self_edges = indices(place), indices(side.owner[columns] * is_state)
+
+    def bind(self, mask: Tensor | None = None) -> Callable[[Tensor], Prediction]:
+        """Prediction from [cause columns, rows], under the graph or a mask [causes, effects, 1 or rows]."""
+        model, split = self.model, self.split
+        mask = (model.mask[..., None] if mask is None else mask)[:, self.effects].transpose(0, 1)
+        network = model.mechanisms.bind(self.effects, self.used, self.owner, mask)
+        keeps = mask[self.self_edges] * self.is_state
+        keeps_value, keeps_category = keeps[:split], keeps[split:]
+        shift, scale = (
+            (1 - keeps_value) * pair[0] + keeps_value * pair[1]
+            for pair in (model.shift[:, self.columns[:split]], model.scale[:, self.columns[:split]])
+        )
+        means, noises, stays = self.first[:, :split], self.first[:, :split] + 1, self.first[:, split:]
+
+        def predict(inputs: Tensor) -> Prediction:
+            outputs = network(model.features(inputs, self.used)).flatten(0, 2).float()
+            past = inputs.index_select(0, self.past)
+
+            def pick(rows: Tensor) -> Tensor:
+                return outputs.index_select(0, rows.flatten()).view(*rows.shape, inputs.shape[1])
+
+            mean = torch.addcmul(torch.addcmul(shift, keeps_value, past[:split]), scale, pick(means))
+            if split == len(past):
+                return Prediction(
+                    mean, pick(noises), scale, mean[:, :0], mean[:, :0, None], self.logits[0, :0]
+                )
+            stay = (pick(stays) + 1).sigmoid() * keeps_category
+            fresh = (pick(self.logits) + self.padding).softmax(2)
+            return Prediction(mean, pick(noises), scale, stay, fresh, (past * self.is_state)[split:].long())
+
+        return predict
+
+    def likeliest(self, prediction: Prediction) -> Tensor:
+        """[columns, rows], in the order of `columns`."""
+        means = prediction.mean.mean(0)
+        if self.split == len(self.columns):
+            return means
+        return torch.cat([means, prediction.chances().max(1).indices])
+
+    def log_likelihood(self, prediction: Prediction, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """For each [member, column, row], the log-likelihood and its weight in the loss.
+
+        A plain Gaussian likelihood gives up on hard rows by calling them noise. Weighing each by its noise
+        keeps them in play and leaves the optimum where it was (beta-NLL, Seitzer et al. 2022).
+        """
+        targets = targets.index_select(0, self.columns)
+        known, targets = ~targets.isnan(), targets.nan_to_num()
+        terms, weights = [], []
+        if self.split:
+            varies = prediction.scale > 0
+            unit, log_noise = prediction.scale.where(varies, 1), prediction.log_noise
+            error = (targets[: self.split] - prediction.mean) / unit * (-log_noise).exp()
+            terms.append((-0.5 * error.square() - log_noise - unit.log() - 0.5 * log(2 * pi)) * varies)
+            weights.append(log_noise.detach().exp())
+        if self.split < len(targets):
+            value = targets[self.split :].long()
+            fresh = prediction.fresh.gather(2, value[:, None].expand(self.model.members, -1, -1, -1))[:, :, 0]
+            terms.append((fresh.lerp((value == prediction.current).float(), prediction.stay) + 1e-12).log())
+            weights.append(torch.ones_like(fresh))
+        return torch.cat(terms, 1) * known, torch.cat(weights, 1)

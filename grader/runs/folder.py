@@ -1,0 +1,90 @@
+"""A run's folder. One process owns it at a time, and a run in it is continued or refused, never replaced."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+from PIL import Image
+
+from grader.config import Config
+from grader.errors import InputError
+from grader.files import write_atomically
+from grader.graph import Graph
+from grader.runs import checkpoint
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    @property
+    def finished(self) -> bool:
+        return all((self.path / name).exists() for name in ("summary.json", "report.html"))
+
+    def check(self, config: Config) -> None:
+        """Refuse a folder that holds anything but this very run."""
+        stored = self.path / "config.yaml"
+        if stored.exists():
+            try:
+                differences = Config.parse(yaml.safe_load(stored.read_bytes())).differences(config)
+            except (yaml.YAMLError, InputError) as error:
+                raise InputError(f"{stored} is not a run's config: {error}") from error
+            if differences:
+                listed = "; ".join(
+                    f"{key} is {old!r} there, {new!r} here" for key, (old, new) in differences.items()
+                )
+                raise InputError(f"{self.path} holds another run ({listed}); choose another --out")
+        elif self.path.exists() and any(not file.name.startswith(".") for file in self.path.iterdir()):
+            raise InputError(f"{self.path} is not empty and holds no run; choose another --out")
+
+    @contextmanager
+    def own(self, config: Config) -> Iterator[None]:
+        self.check(config)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"another process is writing the run in {self.path}") from None
+        with lock:
+            self.check(config)
+            if not (self.path / "config.yaml").exists():
+                write_atomically(self.path / "config.yaml", config.to_yaml())
+            yield
+
+    def snapshot(self) -> dict[str, Any] | None:
+        return checkpoint.read(self.path) if self.finished or (self.path / checkpoint.NAME).exists() else None
+
+    def save(
+        self, snapshot: Mapping[str, Any], history: Sequence[Mapping[str, float]], graph: Graph | None
+    ) -> None:
+        """The checkpoint is the record; the other files are rewritten to match it."""
+        checkpoint.write(self.path, snapshot)
+        text = io.StringIO()
+        table = csv.DictWriter(
+            text, list(dict.fromkeys(key for row in history for key in row)), lineterminator="\n"
+        )
+        table.writeheader()
+        table.writerows(history)
+        write_atomically(self.path / "metrics.csv", text.getvalue())
+        if graph is not None:
+            graph.save(self.path / "graph.json")
+
+    def finish(self, summary: Mapping[str, Any], truth: Graph | None, frames: Sequence[Image.Image]) -> None:
+        """The report comes last, since it marks the run as finished."""
+        from grader.reports.run import write_run_report
+
+        if truth is not None:
+            truth.save(self.path / "true_graph.json")
+        if frames:
+            film, pause = io.BytesIO(), max(40, min(400, 5000 // len(frames)))
+            durations = [pause] * (len(frames) - 1) + [1500]
+            frames[0].save(film, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+            write_atomically(self.path / "episode.gif", film.getvalue())
+        write_atomically(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+        write_run_report(self.path)

@@ -1,0 +1,51 @@
+"""A run's final figures, for `summary.json` and for a person."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from grader.config import Config
+
+FORMAT = 1
+ALWAYS = ("env_steps", "train_seconds", "success", "success_train", "return", "return_train", "decision_ms")
+IF_MEASURED = ("prediction_error", "success_policy", "return_policy", "decision_ms_policy")
+
+
+def summarise(config: Config, history: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+    last = history[-1]
+    summary: dict[str, Any] = {
+        "format": FORMAT,
+        "env": config.task,
+        "split": config.split,
+        "method": config.method,
+        "seed": config.seed,
+    }
+    summary |= {key: last.get(key) for key in ALWAYS} | {key: last[key] for key in IF_MEASURED if key in last}
+    return summary | ({"graph": {"shd": last["shd"], "f1": last["f1"]}} if "shd" in last else {})
+
+
+def describe(summary: Mapping[str, Any]) -> str:
+    lines = []
+    if summary.get("env_steps"):
+        lines.append(("Training", f"{summary['env_steps']:,} steps in {summary['train_seconds']:.1f} s"))
+    key, form = ("success", "{:.2f}") if summary.get("success") is not None else ("return", "{:.1f}")
+    if summary.get(key) is not None:
+        phases = {"": "test phase", "_train": "train phase"} if summary["split"] else {"": "planner"}
+        parts = {
+            label: summary.get(key + suffix)
+            for suffix, label in (phases | {"_policy": "policy alone"}).items()
+        }
+        shown = (f"{form.format(value)} ({label})" for label, value in parts.items() if value is not None)
+        lines += [(key.title(), ", ".join(shown)), ("Decision", f"{summary['decision_ms']:.2f} ms")]
+    if graph := summary.get("graph"):
+        lines.append(
+            (
+                "Graph",
+                f"{graph['shd']} wrong edges, F1 {graph['f1']:.2f}"
+                if graph["shd"]
+                else "exactly the true one",
+            )
+        )
+    for name, held_out in summary.get("held_out", {}).items():
+        text = f"{name}: {held_out['metric']} {held_out['error']:.3g} ({held_out['baseline']:.3g} if nothing changed)"
+        lines.append(("Held out", text))
+    return "\n".join(f"{label:10}{text}" for label, text in lines)

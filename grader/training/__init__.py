@@ -1,0 +1,1 @@
+"""Learning by turns: collect, update the graph, update the model and the policy."""

@@ -1,0 +1,91 @@
+"""From what a user asks for to a `Learner`. Only here is a true graph read: for the oracle, and to score."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from grader.acting.simulators import RewardFunction
+from grader.agent import Agent
+from grader.config import Config, resolve
+from grader.errors import InputError
+from grader.graph import Graph, edge_mask
+from grader.making import EnvMaker, import_named
+from grader.replay import Replay
+from grader.task import Task, attribute
+from grader.training.handover import inherit
+from grader.training.learner import Learner
+from grader.training.posterior import Posterior
+
+EnvSource = str | Path | Callable[..., Any]
+
+
+def learner(env: EnvSource, reward: RewardFunction | str | None = None, **settings: Any) -> Learner:
+    """The LightningModule that `grader.train` runs, for use under your own Trainer."""
+    config, make = configure(env, reward, settings)
+    agent, truth = meet(config, make, reward)
+    return assemble(agent, make, truth)
+
+
+def configure(
+    env: EnvSource, reward: RewardFunction | str | None, settings: Mapping[str, Any]
+) -> tuple[Config, EnvMaker]:
+    if not isinstance(env, str | Path) and not callable(env):
+        raise InputError(
+            "pass a preset, a Gymnasium id or a function that makes the environment, not an instance"
+        )
+    settings = dict(settings)
+    if options := settings.pop("env_options", None):
+        settings["env"] = options
+    if reward is not None:
+        name = f"{getattr(reward, '__module__', '')}:{getattr(reward, '__qualname__', type(reward).__name__)}"
+        settings["reward"] = reward if isinstance(reward, str) else name
+    config = resolve(None if callable(env) else env, settings)
+    source = env if callable(env) else config.task
+    if source is None:
+        raise InputError(f"{env} names no environment; add one, such as `task: CartPole-v1`")
+    return config, EnvMaker(source, config.env, config.split)
+
+
+def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) -> tuple[Agent, Graph | None]:
+    """An untrained agent for the environment, and its true graph if it has one over the same factors."""
+    env = make()
+    try:
+        agent = Agent(Task.of(env, config.factors.state, config.factors.action), config)
+        agent.attach(env)
+        truth = attribute(env, "true_graph")
+    finally:
+        env.close()
+    agent.reward = reward if callable(reward) else config.reward and import_named(config.reward)
+    declared = agent.task.declared
+    if isinstance(truth, np.ndarray | set | list):
+        truth = Graph.certain(declared, truth)
+    comparable = isinstance(truth, Graph) and set(truth.causes) == set(declared.causes.names)
+    return agent, truth if comparable else None
+
+
+def assemble(
+    agent: Agent, make: EnvMaker | None, truth: Graph | None, logged: Replay | None = None
+) -> Learner:
+    config, task = agent.config, agent.task
+    given = None
+    if config.start is not None:
+        logged, given = inherit(config.start, task)
+    if config.graph.file is not None:
+        if config.method in ("dense", "pets", "oracle"):
+            raise InputError(f"the method {config.method} brings its own graph, so it takes no graph.file")
+        given = Graph.load(config.graph.file)
+        edge_mask(task.factors.causes.names, task.factors.effects.names, given.edges)  # refuses unknown names
+    fixed = given if config.graph.file is not None and config.graph.fixed else None
+    if config.method in ("dense", "pets"):
+        fixed = Graph.certain(task.factors, True)
+    elif config.method == "oracle":
+        if truth is None:
+            raise InputError("the oracle method needs an environment with a true_graph over these factors")
+        fixed = truth
+    posterior = Posterior(task.factors, config, fixed)
+    if given is not None:
+        agent.set_graph(given.over(task.declared))
+        posterior.begin_from(given)
+    return Learner(agent, posterior, make, logged or Replay.empty(task.factors, len(task.goal_levels)), truth)

@@ -1,0 +1,86 @@
+"""The bound J = E_q [log p(s' | s, a, G) + log pi(a | s, goal, G)] - KL(q || p), for each row of the replay."""
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from grader.agent import Agent
+from grader.models.world import View
+from grader.replay import Replay
+from grader.training.posterior import Posterior, divergence, sample_masks
+
+RARE_SHARE = 0.1  # about this much of a batch goes to each kind of rare event
+MASK_ENTRIES = 2**22
+
+
+class Bound:
+    """One round's data on the device, and the bound's terms on batches of it."""
+
+    def __init__(self, agent: Agent, posterior: Posterior, replay: Replay, lessons: list[np.ndarray]) -> None:
+        self.agent, self.posterior, self.rows = agent, posterior, len(replay)
+        factors, graph, device = agent.task.factors, agent.graph, agent.device
+        self.inputs, self.targets = (
+            torch.tensor(a, device=device).float() for a in (replay.inputs, replay.targets)
+        )
+        self.lessons = [torch.tensor(source, device=device).float() for source in lessons if len(source)]
+        free = posterior.free(factors.select({*graph.causes, *graph.effects}))
+        self.free = torch.tensor(free, device=device)
+        self.believed = torch.tensor(graph.over(factors).probability, device=device).float()
+        self.under_graph = View(agent.model, agent.effects)
+        self.under_posterior = View(agent.model, agent.effects, free | posterior.required)
+        self.emphasis = self._emphasis()
+
+    @property
+    def probability(self) -> Tensor:
+        logits = self.posterior.logits
+        return self.believed if logits is None else logits.sigmoid().where(self.free, self.believed)
+
+    def loss(self, rows: Tensor, unbias: float, generator: Generator) -> Tensor:
+        """Minus the bound on `rows`, which were drawn by `emphasis`; `unbias` from 0 to 1 undoes that."""
+        relaxed = self.posterior.logits is not None
+        masks = sample_masks(self.probability, len(rows), generator) if relaxed else None
+        terms, weights = self._likelihood(rows, masks)
+        gain = ((terms * weights).sum(1) * self.emphasis[rows] ** -unbias).mean()
+        if self.lessons:
+            gain = gain + self._log_policy(len(rows), generator)
+        return self._kl() - gain if relaxed else -gain
+
+    @torch.no_grad()
+    def terms(self, generator: Generator, samples: int = 512) -> dict[str, float]:
+        """A Monte Carlo estimate, with a graph drawn from q for each row."""
+        size = max(1, min(samples, MASK_ENTRIES // self.agent.model.mask.numel()))
+        rows = torch.randint(self.rows, (size,), generator=generator, device=self.inputs.device)
+        likelihood = self._likelihood(rows, sample_masks(self.probability, size, generator))[0].sum(1).mean()
+        terms = {"log_likelihood": float(likelihood), "kl": float(self._kl())}
+        if self.lessons:
+            terms["log_policy"] = float(self._log_policy(samples, generator))
+        return terms | {"bound": terms["log_likelihood"] + terms.get("log_policy", 0) - terms["kl"]}
+
+    def _likelihood(self, rows: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor]:
+        view = self.under_graph if masks is None else self.under_posterior
+        return view.log_likelihood(view.bind(masks)(self.inputs[rows].T), self.targets[rows].T)
+
+    def _log_policy(self, size: int, generator: Generator) -> Tensor:
+        """Each source of lessons fills an equal part of the batch."""
+        policy, shape = self.agent.policy, (-(-size // len(self.lessons)),)
+        assert policy is not None
+        batch = torch.cat(
+            [
+                part[torch.randint(len(part), shape, generator=generator, device=part.device)]
+                for part in self.lessons
+            ]
+        ).T
+        return policy.log_likelihood(batch[: len(policy.reads)], batch[len(policy.reads) :]).mean()
+
+    def _kl(self) -> Tensor:
+        return divergence(self.probability[self.free], self.posterior.settings.prior) / self.rows
+
+    def _emphasis(self) -> Tensor:
+        """How much more often than evenly to draw each row: more, if a category rarely changes as it does."""
+        view, width = self.under_graph, self.agent.task.factors.state_width
+        columns = view.columns[view.split :]
+        before = torch.nn.functional.pad(self.inputs[:, :width], (0, 2))[:, columns]
+        events = (self.targets[:, columns] - before).nan_to_num() != 0
+        boost = (RARE_SHARE * self.rows / events.sum(0).clamp(min=1)).clamp(min=1)
+        emphasis = torch.nn.functional.pad(events * boost, (0, 1), value=1).amax(1)
+        return emphasis / emphasis.mean()

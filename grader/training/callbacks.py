@@ -1,0 +1,74 @@
+"""What surrounds the rounds: saving, stopping cleanly, and the progress bar."""
+
+import signal
+import threading
+from time import monotonic
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from tqdm import tqdm
+
+from grader.runs.folder import RunFolder
+
+
+class Save(Callback):
+    """Saves after each round, but spends at most a twentieth of the time on it."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.next_save = folder, 0.0
+
+    def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any, **__: Any) -> None:
+        if monotonic() >= self.next_save:
+            self.on_train_end(trainer, learner)
+
+    def on_train_end(self, trainer: Trainer, learner: Any) -> None:
+        if trainer.is_global_zero:
+            start = monotonic()
+            self.folder.save(
+                learner.snapshot(), learner.history, learner.agent.graph if learner.agent.fitted else None
+            )
+            self.next_save = start + 20 * (monotonic() - start)
+
+
+class StopOnSignal(Callback):
+    """After Ctrl-C or SIGTERM on any rank, all ranks end the round and stop. A second Ctrl-C stops at once."""
+
+    def __init__(self) -> None:
+        self.received = self.agreed = False
+
+    def on_train_start(self, trainer: Trainer, learner: Any) -> None:
+        # Lightning's own SIGTERM handler would broadcast in the middle of a round. It restores these later.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, self._receive)
+            signal.signal(signal.SIGTERM, self._receive)
+
+    def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any, **__: Any) -> None:
+        self.agreed = any(learner.ranks.gather(self.received))
+        trainer.should_stop |= self.agreed
+
+    def _receive(self, number: int, frame: object) -> None:
+        if self.received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = True
+
+
+class Progress(Callback):
+    def on_train_start(self, trainer: Trainer, learner: Any) -> None:
+        self.unit = "env_steps" if learner.schedule.steps else "round"
+        total, done = (
+            learner.schedule.steps or learner.schedule.rounds,
+            learner.history[-1][self.unit] if learner.history else 0,
+        )
+        unit = " steps" if learner.schedule.steps else " rounds"
+        self.bar = tqdm(
+            total=total, initial=done, unit=unit, disable=not trainer.is_global_zero, dynamic_ncols=True
+        )
+
+    def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any, **__: Any) -> None:
+        latest = {key: value for row in learner.history for key, value in row.items()}
+        shown = ("edges", "success" if "success" in latest else "return")
+        self.bar.set_postfix({key: latest[key] for key in shown if key in latest}, refresh=False)
+        self.bar.update(latest[self.unit] - self.bar.n)
+
+    def on_train_end(self, trainer: Trainer, learner: Any) -> None:
+        self.bar.close()

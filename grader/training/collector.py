@@ -1,0 +1,115 @@
+"""Training's environments. Episodes go on from round to round, and survive a checkpoint."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from grader.acting.envs import open_envs
+from grader.acting.rollout import Episode, Move, Rollout
+from grader.agent import Chooser
+from grader.replay import Replay
+from grader.seeds import derive
+from grader.task import Task
+from grader.training.ranks import Ranks
+
+MAX_SLOTS = 2**16
+
+
+@dataclass
+class Harvest:
+    """What one rank collected in one round."""
+
+    steps: Replay
+    returns: list[float] = field(default_factory=list)  # of the episodes that ended
+    went_on_after_success: bool = False
+    slots: dict[int, dict[str, Any]] = field(default_factory=dict)  # where each environment now stands
+
+
+class Collector:
+    """Environment i of the run belongs to rank i mod size, so another number of ranks can take over."""
+
+    def __init__(
+        self,
+        task: Task,
+        make: Callable[[], Any],
+        count: int,
+        seed: int,
+        ranks: Ranks,
+        saved: Mapping[int, Mapping[str, Any]],
+        best_reward: float | None,
+    ) -> None:
+        self.task, self.seed, self.ranks = task, seed, ranks
+        envs = open_envs(make, max(1, ranks.count(count)), task.actions.decode(task.actions.low))
+        self.started = [saved.get(self._in_run(slot), {}).get("started", 0) for slot in range(envs.size)]
+        self.rollout = Rollout(
+            task, envs, self._next_number, lambda number: derive(seed, "train", number), best_reward
+        )
+        for slot in range(0 if envs.in_lockstep else envs.size):
+            if (episode := saved.get(self._in_run(slot), {}).get("episode")) is not None:
+                lasted = self.rollout.restore(slot, episode["number"], episode["actions"])
+                if lasted and self.rollout.running[slot].state.tolist() != episode["state"]:
+                    del self.rollout.running[slot]  # it does not repeat under a seed, so begin anew
+
+    def collect(self, steps: int, plan: Chooser, random: Chooser, random_share: float, seed: int) -> Harvest:
+        """Take at most `steps`. Some episodes are nearly all planned and others nearly all random."""
+        rng = np.random.default_rng(seed)
+        planned: list[bool] = []
+
+        def choose(episodes: Sequence[Episode]) -> np.ndarray:
+            draws = np.array(
+                [derive(self.seed, "randomness", episode.number) / 2**31 for episode in episodes]
+            )
+            chances = draws ** (1 / random_share - 1) if random_share else 0 * draws
+            on_purpose = rng.random(len(episodes)) >= chances
+            actions = random(episodes)
+            if on_purpose.any():
+                actions[on_purpose] = plan([e for e, yes in zip(episodes, on_purpose, strict=True) if yes])
+            planned.extend(on_purpose)
+            return actions
+
+        for episode in self.rollout.running.values():
+            episode.plan = None  # it was made with an older model
+        moves: list[Move] = []
+        while batch := self.rollout.advance(choose, steps - len(moves)):
+            moves += batch
+        ended = {move.episode.number: move.episode.total_reward for move in moves if move.episode.over}
+        went_on = any(move.success and not move.terminated for move in moves)
+        return Harvest(self._rows(moves, planned), list(ended.values()), went_on, self._standing())
+
+    def close(self) -> None:
+        self.rollout.envs.close()
+
+    def _rows(self, moves: list[Move], planned: list[bool]) -> Replay:
+        if not moves:
+            return Replay.empty(self.task.factors, len(self.task.goal_levels))
+        # Where there is a goal, the termination node stands for failure alone.
+        outcomes = [(m.reward, m.terminated and not (m.success and self.task.goals)) for m in moves]
+        return Replay(
+            np.array([np.concatenate([move.state, move.action]) for move in moves]),
+            np.hstack([np.array([move.after for move in moves]), np.array(outcomes, dtype=float)]),
+            np.array([move.goal for move in moves]),
+            np.array([move.episode.number for move in moves]),
+            np.array([move.elapsed for move in moves]),
+            np.array(planned),
+        )
+
+    def _standing(self) -> dict[int, dict[str, Any]]:
+        standing: dict[int, dict[str, Any]] = {}
+        for slot, started in enumerate(self.started):
+            episode = self.rollout.running.get(slot)
+            saved = episode and {
+                "number": episode.number,
+                "actions": episode.actions[:],
+                "state": episode.state.tolist(),
+            }
+            standing[self._in_run(slot)] = {"started": started, "episode": saved}
+        return standing
+
+    def _in_run(self, slot: int) -> int:
+        return self.ranks.rank + slot * self.ranks.size
+
+    def _next_number(self, slot: int) -> int:
+        self.started[slot] += 1
+        return self.started[slot] * MAX_SLOTS + self._in_run(slot)

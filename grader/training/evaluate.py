@@ -1,0 +1,64 @@
+"""`grader.evaluate`: a saved or a live agent on fresh episodes."""
+
+from collections.abc import Callable
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from grader.agent import Agent
+from grader.errors import InputError, unknown
+from grader.making import EnvMaker, import_named
+from grader.runs.checkpoint import load
+from grader.threads import torch_threads
+from grader.training.scoring import score
+
+
+def evaluate(
+    run: str | Path | Agent,
+    episodes: int = 100,
+    *,
+    phase: str = "test",
+    plan: bool = True,
+    seed: int | None = None,
+    env: str | Callable[..., Any] | None = None,
+) -> dict[str, Any]:
+    """Mean success and return in the run's own environment, or in `env`, an id or a function that makes one."""
+    if episodes < 1:
+        raise InputError(f"episodes must be at least 1, got {episodes}")
+    if phase not in ("train", "test"):
+        raise unknown("phase", phase, ("train", "test"))
+    agent = run if isinstance(run, Agent) else load(run)
+    config = agent.config
+    if (source := env or config.task) is None:
+        raise InputError("this run names no environment; give one with --env, or env= in Python")
+    if not isinstance(run, Agent):
+        for name in (None if env else config.task, config.reward):
+            _refuse_code_in(Path(run), name or "")
+    if config.reward and agent.reward is None:
+        agent.reward = import_named(config.reward)
+    make = EnvMaker(source, config.env, config.split)
+    sample = make(phase)
+    try:
+        agent.attach(sample)
+    finally:
+        sample.close()
+    with torch_threads(config.threads):
+        result = score(agent, make, phase, episodes, config.seed if seed is None else seed, plan)
+    return {
+        "env": source if isinstance(source, str) else None,
+        "split": config.split,
+        "phase": phase,
+    } | result
+
+
+def _refuse_code_in(run: Path, name: str) -> None:
+    """A run may name an installed module, but never bring its own."""
+    folder, search = (run if run.is_dir() else run.parent).resolve(), None
+    for part in name.rpartition(":")[0].split("."):
+        if not part or (spec := PathFinder.find_spec(part, search)) is None:
+            return
+        search = list(spec.submodule_search_locations or [])
+        if any(
+            Path(place).resolve().is_relative_to(folder) for place in [*search, *filter(None, [spec.origin])]
+        ):
+            raise InputError(f"{name} would run code from inside {run}; move that module out of the run")

@@ -1,0 +1,312 @@
+"""GRADER's alternation as a LightningModule. One training step is one whole round."""
+
+from collections.abc import Mapping
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as lightning
+import torch
+from torch import Generator
+from torch.utils.data import DataLoader
+
+from grader.acting.goals import Goal
+from grader.agent import Agent
+from grader.graph import Graph
+from grader.making import EnvMaker
+from grader.planners.search import Search
+from grader.replay import Replay
+from grader.runs.checkpoint import FORMAT, KEY, check_format
+from grader.seeds import derive
+from grader.task import ACHIEVED
+from grader.training import lessons
+from grader.training.bound import Bound
+from grader.training.collector import Collector
+from grader.training.posterior import Posterior
+from grader.training.ranks import Ranks
+from grader.training.schedule import Schedule
+from grader.training.scoring import score
+
+GROWTH = 4 / 3  # the graph is updated whenever the data has grown by this much
+OFFLINE_SHARE = 0.25  # of the steps, the random ones from which the offline method takes its graph
+IMAGINED_LESSONS = 30_000
+EDGE_TURN, EDGE_RATE = 4, 0.2  # with the gradient posterior, every fourth update moves the edges
+
+
+class Learner(lightning.LightningModule):
+    """Collects from the environments, updates the graph, then updates the model and the policy.
+
+    Every random stream follows from the seed and the round, and all ranks hold the same replay, graph and
+    weights. `truth` only scores the graph.
+    """
+
+    def __init__(
+        self, agent: Agent, posterior: Posterior, make: EnvMaker | None, logged: Replay, truth: Graph | None
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.agent, self.posterior, self.make, self.truth = agent, posterior, make, truth
+        self.config, self.task = agent.config, agent.task
+        self.schedule = Schedule.of(self.config, self.task, len(logged))
+        self.replay, self.logged_rows = logged, len(logged)
+        self.imagined = np.zeros(
+            (0, len(self.task.factors.causes.levels) + len(self.task.goal_levels)), np.float32
+        )
+        self.history: list[dict[str, float]] = []  # a row of metrics for each finished round
+        self.slots: dict[int, dict[str, Any]] = {}
+        self.env_steps = self.rows_at_graph = 0
+        self.success_ends_episode = True
+        self.ranks = Ranks()
+        self._collector: Collector | None = None
+        self._optimizer_state: dict[str, Any] | None = None
+
+    @property
+    def finished(self) -> bool:
+        return len(self.history) >= self.schedule.rounds
+
+    def train_dataloader(self) -> DataLoader:
+        """A tick for each round; there are enough however a Trainer shares them among ranks."""
+        return DataLoader(
+            range(self.schedule.rounds * self.trainer.world_size), batch_size=None, generator=Generator()
+        )  # type: ignore[arg-type]
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        groups = [
+            {"params": list(part.parameters())}
+            for part in (self.agent.model, self.agent.policy, self.posterior)
+            if part
+        ]
+        self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+        if self._optimizer_state is not None:
+            self._optimizer.load_state_dict(self._optimizer_state)
+        return self._optimizer
+
+    def on_train_start(self) -> None:
+        self.ranks = Ranks(self.global_rank, self.trainer.world_size)
+        if self.make is not None:
+            self._collector = Collector(
+                self.task,
+                partial(self.make, "train"),
+                self.schedule.envs,
+                self.config.seed,
+                self.ranks,
+                self.slots,
+                self.agent.best_reward,
+            )
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
+        self.trainer.should_stop |= self.finished
+        return -1 if self.trainer.should_stop else None
+
+    def training_step(self, batch: Any, batch_idx: int) -> None:
+        turn, start = len(self.history), perf_counter()
+        with torch.autocast(self.device.type, enabled=False):  # mixed precision is for the gradient steps
+            metrics = self.collect(turn)
+            if len(self.replay) and self.config.method != "random":
+                self.update_graph(turn)
+                metrics |= self.update_networks(turn)
+            seconds = perf_counter() - start + (self.history[-1]["train_seconds"] if turn else 0)
+            metrics = {"round": turn + 1, "env_steps": self.env_steps, "train_seconds": seconds} | metrics
+            self.history.append(metrics | self.measure(turn + 1))
+        # Lightning's loggers take the key "step" as their x axis.
+        self.log_dict(
+            {"step": float(self.env_steps)} | {k: float(v) for k, v in self.history[-1].items()}, batch_size=1
+        )
+        self.trainer.should_stop |= self.finished
+
+    def teardown(self, stage: str = "fit") -> None:
+        if self._collector is not None:
+            self._collector.close()
+        self._collector = None
+
+    def collect(self, turn: int) -> dict[str, float]:
+        """Act in every rank's environments, and pool the steps."""
+        if self._collector is None:
+            return {}
+        agent, loop, ranks = self.agent, self.config.loop, self.ranks
+        generator = self._generator("plan", turn)
+        planning = agent.fitted and not self._gathering_offline(turn)
+        plan = random = agent.random_chooser(generator)
+        if planning:
+            visited = torch.tensor(self.replay.inputs, device=self.device) if loop.optimism else None
+            plan = controller = agent.controller(agent.simulator(visited=visited), generator)
+        steps = ranks.count(self.schedule.steps_by(turn + 1) - self.env_steps)
+        seed = derive(self.config.seed, "collect", turn, ranks.rank)
+        harvest = self._collector.collect(steps, plan, random, loop.random_actions if planning else 1, seed)
+        imagined = self.imagined[:0]
+        if planning and agent.policy is not None and len(self.replay.online()):
+            # A search is cheap, and its plans are exact; sampled plans are neither.
+            count = -(-steps // (2 if isinstance(agent.planning.planner, Search) else 200))
+            imagined = lessons.from_imagination(
+                self.task, agent.goal, self.replay, controller, count, np.random.default_rng(seed)
+            )
+        harvests, dreams = zip(*ranks.gather((harvest, imagined)), strict=True)
+
+        fresh = Replay.join([harvest.steps for harvest in harvests])
+        self.env_steps += len(fresh)
+        self.replay = Replay.join([self.replay, fresh]).take(slice(-loop.replay, None))
+        kept = IMAGINED_LESSONS if self.task.goals else len(self.replay) // 10
+        self.imagined = np.concatenate([self.imagined, *dreams], dtype=np.float32)[-max(1, kept) :]
+        self.success_ends_episode &= not any(harvest.went_on_after_success for harvest in harvests)
+        for harvest in harvests:
+            self.slots |= harvest.slots
+        returns = [value for harvest in harvests for value in harvest.returns]
+        metrics = {"episode_return": float(np.mean(returns))} if returns else {}
+        return metrics | (self._test_model(fresh) if agent.fitted and len(fresh) else {})
+
+    def update_graph(self, turn: int) -> None:
+        agent, task, online = self.agent, self.task, self.replay.online()
+        if agent.goal_test is not None and len(online):
+            states = np.concatenate(
+                [rows[:, : task.factors.state_width] for rows in (online.inputs, online.targets)]
+            )
+            levels = task.factors.effects.levels[: states.shape[1]]
+            agent.goal = Goal.learn(states, online.goals, levels, agent.goal_test, self.success_ends_episode)
+        nodes = task.factors.select(self._nodes(online))
+        if ACHIEVED in nodes.causes.names:
+            self.replay = online  # a log does not record it
+        graph, rows = agent.graph.over(nodes), self.env_steps + self.logged_rows
+        if self.posterior.logits is not None:
+            graph = self.posterior.by_gradient(nodes)
+        elif graph.effects != agent.graph.effects or self._graph_is_due(turn, rows):
+            graph = self.posterior.by_evidence(self.replay, graph, self.device, self.ranks)
+            self.rows_at_graph = rows
+        agent.set_graph(graph)
+
+    def update_networks(self, turn: int) -> dict[str, float]:
+        """Gradient steps on the bound, each rank with its part of the batch."""
+        agent, seed, rounds = self.agent, self.config.seed, self.schedule.rounds
+        agent.model.calibrate(
+            *(torch.tensor(a, device=self.device) for a in (self.replay.inputs, self.replay.targets))
+        )
+        sources = []
+        if agent.policy is not None and len(self.replay.online()):
+            hindsight = lessons.from_hindsight(
+                self.task, self.replay, np.random.default_rng(derive(seed, "hindsight", turn))
+            )
+            sources = [hindsight, self.imagined]
+            seen = np.hstack([self.replay.inputs[:, : self.task.factors.state_width], self.replay.goals])
+            agent.policy.features.calibrate(torch.tensor(np.nan_to_num(seen), device=self.device))
+        bound = Bound(agent, self.posterior, self.replay, sources)
+        generator, updates = self._generator("update", turn), self.schedule.updates_in(turn)
+        size, progress = max(1, self.ranks.count(self.config.model.batch)), (turn + 1) / rounds
+        cumulative = bound.emphasis.double().cumsum(0)
+        optimizer: Any = self.optimizers()
+        for update in range(updates):
+            rate = self.config.model.learning_rate * (1 - 0.7 * turn / rounds) * (1 - 0.95 * update / updates)
+            edges_turn = self.posterior.logits is not None and update % EDGE_TURN == EDGE_TURN - 1
+            for group in optimizer.param_groups:
+                group["lr"] = 0.0 if edges_turn else rate
+            optimizer.param_groups[-1]["lr"] = EDGE_RATE * edges_turn
+            draws = torch.rand(size, generator=generator, device=self.device, dtype=torch.float64)
+            rows = torch.searchsorted(cumulative, draws * cumulative[-1])
+            with self.trainer.precision_plugin.forward_context():
+                loss = bound.loss(rows, progress, generator)
+            if self.ranks.size > 1 and (not bound.lessons or not agent.graph.mask.any()):
+                loss = loss + 0 * sum(p.sum() for p in self.parameters())  # DDP waits for every gradient
+            self.manual_backward(loss)
+            optimizer.step()
+            optimizer.zero_grad()
+            torch.clear_autocast_cache()
+        agent.fitted = True
+        if self.posterior.logits is not None:
+            agent.set_graph(
+                self.posterior.by_gradient(self.task.factors.select(self._nodes(self.replay.online())))
+            )
+        agent.refresh()
+        return bound.terms(Generator(self.device).manual_seed(derive(seed, "bound", turn)))
+
+    def measure(self, done: int) -> dict[str, float]:
+        """Score the graph and, in some rounds, the agent. Nothing here reaches the learning."""
+        agent, config, metrics = self.agent, self.config, {}
+        if agent.fitted:
+            metrics["edges"] = int(agent.graph.mask.sum())
+            if self.truth is not None:
+                metrics |= {key: agent.graph.compare(self.truth)[key] for key in ("shd", "f1")}
+        episodes = self.schedule.episodes_after(done)
+        if self.make is None or not episodes:
+            return metrics
+        run = partial(score, agent, self.make, episodes=episodes, seed=config.seed, ranks=self.ranks)
+        results = {"": run("test")}
+        results["_train"] = run("train") if config.split else results[""]
+        if done == self.schedule.rounds:
+            metrics["decision_ms"] = results[""]["decision_ms"]
+            if agent.policy is not None and agent.fitted:
+                results["_policy"] = run("test", plan=False)
+                metrics["decision_ms_policy"] = results["_policy"]["decision_ms"]
+        pairs = (
+            (key + suffix, result[key]) for suffix, result in results.items() for key in ("success", "return")
+        )
+        return metrics | {key: value for key, value in pairs if value is not None}
+
+    def findings(self) -> dict[str, Any]:
+        """What a subclass adds to the summary."""
+        return {}
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that is needed to go on exactly, as tensors and built-in types."""
+        return {
+            "format": FORMAT,
+            "agent": self.agent.to_plain(),
+            "posterior": self.posterior.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "replay": self.replay.to_plain(),
+            "imagined": torch.tensor(self.imagined),
+            "progress": {name: getattr(self, name) for name in _PROGRESS},
+        }
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        check_format(snapshot)
+        self.agent.restore(snapshot["agent"])
+        self.posterior.load_state_dict(snapshot["posterior"])
+        self._optimizer_state = snapshot["optimizer"]
+        self.replay, self.imagined = Replay.from_plain(snapshot["replay"]), snapshot["imagined"].cpu().numpy()
+        for name in _PROGRESS:
+            setattr(self, name, snapshot["progress"][name])
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[KEY] = self.snapshot()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.restore(checkpoint[KEY])
+
+    def _nodes(self, online: Replay) -> set[str]:
+        """The declared factors, and those of the others that this task turns out to need."""
+        task, goal = self.task, self.agent.goal
+        reward, terminated = (factor.name for factor in task.factors.outcome)
+        nodes = set(task.declared.causes.names)
+        if goal is not None and goal.columns.max() >= task.states.width:
+            nodes.add(ACHIEVED)
+        if len(online) and task.goals is None:
+            nodes |= {terminated} if self.agent.reward else {reward, terminated}
+        return nodes | ({terminated} if online.targets[:, -1].any() else set())
+
+    def _gathering_offline(self, turn: int) -> bool:
+        return self.config.method == "offline" and turn < OFFLINE_SHARE * self.schedule.rounds
+
+    def _graph_is_due(self, turn: int, rows: int) -> bool:
+        if self.config.method == "offline":
+            return self._gathering_offline(turn) and not self._gathering_offline(turn + 1)
+        every, last = self.config.graph.every, turn == self.schedule.rounds - 1
+        due = turn % every == 0 if every else rows >= GROWTH * self.rows_at_graph
+        return rows > self.rows_at_graph and (due or last)
+
+    def _test_model(self, fresh: Replay) -> dict[str, float]:
+        """The error on steps not yet learned from: in variances where continuous, else as an error rate."""
+        agent, width = self.agent, self.task.states.width
+        inputs, targets = (torch.tensor(rows, device=self.device) for rows in (fresh.inputs, fresh.targets))
+        gaps = (agent.forecast(inputs) - targets)[:, : self.task.factors.state_width]
+        agent.reliability.record(inputs[:, gaps.shape[1] :].T, gaps.T != 0)
+        spread = agent.model.scale[0, :width, 0]
+        categorical = torch.tensor(self.task.declared.effects.levels > 0, device=self.device)
+        errors = torch.where(
+            categorical, gaps[:, :width] != 0, (gaps[:, :width] / spread.where(spread > 0, 1)).square()
+        )
+        return {"prediction_error": float(errors.mean())}
+
+    def _generator(self, purpose: str, turn: int) -> Generator:
+        return Generator(self.device).manual_seed(derive(self.config.seed, purpose, turn, self.ranks.rank))
+
+
+_PROGRESS = ("history", "slots", "env_steps", "rows_at_graph", "success_ends_episode")

@@ -1,0 +1,123 @@
+"""q(G): a Bernoulli for each edge under a sparse prior, and the two ways to update it."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+
+from grader.config import Config
+from grader.discovery.search import find_graph
+from grader.errors import InputError
+from grader.factors import Factors
+from grader.graph import Graph, edge_mask
+from grader.replay import Replay
+from grader.training.ranks import Ranks
+
+FEWEST_ROWS = 10
+
+
+class Posterior(nn.Module):
+    """A given graph, such as the full one, is a posterior whose edges are all required or forbidden."""
+
+    def __init__(self, factors: Factors, config: Config, fixed: Graph | None) -> None:
+        super().__init__()
+        self.factors, self.settings, self.seed = factors, config.discovery, config.seed
+        names = factors.causes.names, factors.effects.names
+        self.required, self.forbidden = (
+            edge_mask(*names, edges) for edges in (config.graph.require, config.graph.forbid)
+        )
+        for cause, effect in np.argwhere(self.required & self.forbidden):
+            raise InputError(f"{names[0][cause]} -> {names[1][effect]} is both required and forbidden")
+        self.ruled = {"required": set(config.graph.require), "forbidden": set(config.graph.forbid)}
+        if fixed is not None:
+            present = edge_mask(*names, fixed.edges)
+            # What the given graph does not speak of, such as the reward, is still learned.
+            covered = np.isin(names[1], [*fixed.effects, *names[0]]) & ~(self.required | self.forbidden)
+            covered[:, [name == "achieved_goal" and name not in fixed.effects for name in names[1]]] = False
+            self.required, self.forbidden = (
+                self.required | covered & present,
+                self.forbidden | covered & ~present,
+            )
+        self.logits = None
+        if config.graph.update == "gradient":
+            self.logits = nn.Parameter(torch.ones(self.required.shape))
+
+    def begin_from(self, graph: Graph) -> None:
+        if self.logits is not None:
+            self.logits.data.copy_(torch.tensor(graph.over(self.factors).probability).logit(0.02))
+
+    def by_evidence(self, replay: Replay, previous: Graph, device: torch.device, ranks: Ranks) -> Graph:
+        """The coordinate step, among the nodes of `previous`. Ranks share out the effects."""
+        data = replay.transitions(self.factors).select({*previous.causes, *previous.effects})
+        required, forbidden = (
+            Graph.certain(self.factors, mask).over(data.factors) for mask in (self.required, self.forbidden)
+        )
+        undecided = ~(required.mask | forbidden.mask).all(0)
+        unknown = np.isnan(data.targets)
+        partial = np.array([unknown[:, columns].any() for columns in data.factors.effects.columns])
+        found = []
+        # Logged steps say nothing of some effects, which then learn from the other steps alone.
+        for effects, rows in (
+            (~partial, data),
+            (partial, data.take(~unknown.any(1)) if partial.any() else data),
+        ):
+            mine = list(ranks.share(np.flatnonzero(effects & undecided).tolist()))
+            if mine and len(rows) >= FEWEST_ROWS:
+                rows = replace(rows, targets=np.nan_to_num(rows.targets))
+                rules = {"require": required.edges, "forbid": forbidden.edges}
+                graph = find_graph(
+                    rows, self.settings, seed=self.seed, start=previous, effects=mine, device=device, **rules
+                )
+                found.append((mine, graph))
+        graph = self._ruled(previous, data.factors)
+        probability, evidence, marks, info = (
+            graph.probability.copy(),
+            graph.evidence.copy(),
+            dict(graph.marks),
+            graph.info,
+        )
+        for effects, part in (piece for pieces in ranks.gather(found) for piece in pieces):
+            probability[:, effects], evidence[:, effects] = (
+                part.probability[:, effects],
+                part.evidence[:, effects],
+            )
+            names, info = {graph.effects[effect] for effect in effects}, part.info
+            marks = {edge: mark for edge, mark in marks.items() if edge[1] not in names}
+            marks |= {edge: mark for edge, mark in part.marks.items() if edge[1] in names}
+        return replace(graph, probability=probability, evidence=evidence, marks=marks, info=info)
+
+    def by_gradient(self, nodes: Factors) -> Graph:
+        """The graph that the relaxed edges stand for now."""
+        assert self.logits is not None
+        logits = self.logits.detach().cpu().double()
+        evidence = (logits - torch.tensor(self.settings.prior).logit()).numpy()
+        graph = Graph(
+            self.factors.causes.names, self.factors.effects.names, logits.sigmoid().numpy(), evidence
+        )
+        return self._ruled(graph, nodes)
+
+    def free(self, nodes: Factors) -> np.ndarray:
+        """Which edges the data decides, over all of the model's factors."""
+        return Graph.certain(nodes, True).over(self.factors).mask & ~self.required & ~self.forbidden
+
+    def _ruled(self, graph: Graph, nodes: Factors) -> Graph:
+        graph = graph.over(self.factors)
+        marks = {**graph.marks, **{edge: (rule, "") for rule, edges in self.ruled.items() for edge in edges}}
+        probability = np.where(self.required | self.forbidden, self.required, graph.probability)
+        return replace(graph, probability=probability, marks=marks, threshold=self.settings.threshold).over(
+            nodes
+        )
+
+
+def sample_masks(probability: Tensor, rows: int, generator: Generator) -> Tensor:
+    """A graph for each row, [causes, effects, rows]: exactly 0 or 1, with a relaxed Bernoulli's gradient."""
+    noise = torch.rand(*probability.shape, rows, generator=generator, device=probability.device)
+    relaxed = (probability.logit(1e-6)[..., None] - noise.logit(1e-6)).sigmoid()
+    return (noise < probability[..., None]) + (relaxed - relaxed.detach())
+
+
+def divergence(probability: Tensor, prior: float) -> Tensor:
+    """KL(q || p) in nats, summed over edges."""
+    present = probability.clamp(1e-6, 1 - 1e-6)
+    return (present * (present / prior).log() + (1 - present) * ((1 - present) / (1 - prior)).log()).sum()

@@ -1,0 +1,62 @@
+"""How a run's budget is spread over its rounds."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from grader.acting.rollout import LONGEST_EPISODE
+from grader.config import Config
+from grader.task import Task
+
+PAPER_EPOCHS = 20
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    rounds: int
+    envs: int
+    updates: int
+    episodes: int  # of the final evaluation
+    points: int
+
+    @classmethod
+    def of(cls, config: Config, task: Task, logged_rows: int = 0) -> Self:
+        loop, steps, length = config.loop, config.steps, task.time_limit or LONGEST_EPISODE // 5
+        rounds, updates = min(40, steps // 40), round(40 * (steps + logged_rows) ** 0.5)
+        if config.method == "paper":  # whole epochs after each episode
+            rounds = steps // length
+            updates = PAPER_EPOCHS * sum(
+                -(-turn * length // config.model.batch) for turn in range(1, rounds + 1)
+            )
+        return cls(
+            steps,
+            loop.rounds or max(rounds, 10 if logged_rows else 1),
+            loop.envs or max(1, min(16, steps // (10 * length))),
+            updates if loop.updates is None else loop.updates,
+            max(10, min(100, 5000 // length))
+            if config.evaluation.episodes is None
+            else config.evaluation.episodes,
+            config.evaluation.points,
+        )
+
+    def steps_by(self, done: int) -> int:
+        """Environment steps after `done` rounds."""
+        return self.steps * done // self.rounds
+
+    def updates_in(self, turn: int) -> int:
+        """The last round, which makes the final agent, gets a tenth on top of its even share."""
+        even = self.updates - self.updates // 10
+        return (
+            even * (turn + 1) // self.rounds
+            - even * turn // self.rounds
+            + (turn == self.rounds - 1) * (self.updates // 10)
+        )
+
+    def episodes_after(self, done: int) -> int:
+        """Evaluation episodes for each phase after `done` rounds."""
+        if done == self.rounds:
+            return self.episodes
+        marks = {
+            round(self.rounds * (point / (self.points + 1)) ** 2) or 1 for point in range(1, self.points + 1)
+        }
+        return -(-self.episodes // 10) if done in marks else 0

@@ -1,0 +1,87 @@
+"""Running an agent for whole episodes, in environments of their own, and measuring it."""
+
+from collections.abc import Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from grader.acting.envs import Separate, open_envs
+from grader.acting.rollout import Episode, Rollout
+from grader.agent import Agent
+from grader.making import EnvMaker
+from grader.seeds import derive
+from grader.training.ranks import Ranks
+
+ENVS_AT_ONCE = 25
+MOST_FRAMES = 120
+
+
+def score(
+    agent: Agent,
+    make: EnvMaker,
+    phase: str,
+    episodes: int,
+    seed: int,
+    plan: bool = True,
+    ranks: Ranks | None = None,
+) -> dict[str, Any]:
+    """Mean success and return. Each episode runs once, on one rank."""
+    ranks = ranks or Ranks()
+    numbers = iter(ranks.share(range(episodes)))
+    choose, seconds = agent.chooser(derive(seed, phase, ranks.rank), plan), 0.0
+
+    def timed(situations: Sequence[Episode]) -> np.ndarray:
+        nonlocal seconds
+        start = perf_counter()
+        actions = choose(situations)
+        seconds += perf_counter() - start
+        return actions
+
+    actions = agent.task.actions
+    envs = open_envs(
+        partial(make, phase), min(ENVS_AT_ONCE, ranks.count(episodes)), actions.decode(actions.low)
+    )
+    rollout = Rollout(
+        agent.task, envs, lambda _: next(numbers, None), partial(derive, seed, phase), agent.best_reward
+    )
+    results = []
+    try:
+        while moves := rollout.advance(timed, envs.size):
+            results += [
+                (e.success, e.total_reward, e.elapsed) for e in (move.episode for move in moves) if e.over
+            ]
+    finally:
+        envs.close()
+    shares = ranks.gather((results, seconds))
+    successes, returns, lengths = zip(*(result for share, _ in shares for result in share), strict=True)
+    return {
+        "episodes": len(returns),
+        "success": None if set(successes) == {None} else sum(map(bool, successes)) / len(successes),
+        "return": float(np.mean(returns)),
+        "length": float(np.mean(lengths)),
+        "decision_ms": 1000 * sum(spent for _, spent in shares) / sum(lengths),
+    }
+
+
+def film(agent: Agent, make: EnvMaker) -> list[Image.Image]:
+    """Frames of the first test episode; none if the environment does not render."""
+    env = make("test", render=True)
+    try:
+        if getattr(env, "render_mode", None) != "rgb_array" or hasattr(env, "num_envs"):
+            return []
+        seed, numbers = agent.config.seed, iter([0])
+        rollout = Rollout(
+            agent.task, Separate([env]), lambda _: next(numbers, None), partial(derive, seed, "test")
+        )
+        choose, stride = agent.chooser(seed), -(-(agent.task.time_limit or 1) // MOST_FRAMES)
+        rollout.start_episodes()
+        frames = [Image.fromarray(env.render())]
+        while len(frames) <= MOST_FRAMES and (moves := rollout.advance(choose, 1)):
+            if moves[0].episode.over or moves[0].episode.elapsed % stride == 0:
+                frames.append(Image.fromarray(env.render()))
+        return frames
+    finally:
+        env.close()

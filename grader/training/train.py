@@ -1,0 +1,76 @@
+"""`grader.train`: run a learner to its end, in a folder that it can be resumed from."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback
+
+from grader.acting.simulators import RewardFunction
+from grader.agent import Agent
+from grader.runs.folder import RunFolder
+from grader.runs.summary import summarise
+from grader.threads import torch_threads
+from grader.training.assemble import EnvSource, assemble, configure, meet
+from grader.training.callbacks import Progress, Save, StopOnSignal
+from grader.training.learner import Learner
+from grader.training.scoring import film
+from grader.training.trainer import make_trainer, quiet_lightning
+
+
+def train(
+    env: EnvSource,
+    *,
+    out: str | Path | None = None,
+    reward: RewardFunction | str | None = None,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+    **settings: Any,
+) -> Agent:
+    """Train an agent in a preset, a YAML file, a Gymnasium id, or a function that returns an environment.
+
+    `settings` are the keys of `grader.config.Config`, such as `steps=5000` or `planner={"horizon": 10}`;
+    `env_options` holds the environment's keyword arguments. With `out`, the run is saved there as it goes,
+    and the same call continues it.
+    """
+    config, make = configure(env, reward, settings)
+    if out is not None:
+        RunFolder(out).check(config)
+    agent, truth = meet(config, make, reward)
+    return run(assemble(agent, make, truth), out, callbacks, progress)
+
+
+def run(learner: Learner, out: str | Path | None, callbacks: Sequence[Callback], progress: bool) -> Agent:
+    agent, config = learner.agent, learner.config
+    folder, stop = None if out is None else RunFolder(out), StopOnSignal()
+    ours = [stop, *([Progress()] if progress else []), *([Save(folder)] if folder else [])]
+    with quiet_lightning(), torch_threads(config.threads), ExitStack() as stack:
+        trainer = make_trainer(config.trainer, folder and folder.path, [*callbacks, *ours])
+        leads = trainer.is_global_zero
+
+        def say(text: str) -> None:
+            if progress and leads:
+                print(text, file=sys.stderr)
+
+        if folder and leads:
+            stack.enter_context(folder.own(config))
+        if folder and (snapshot := folder.snapshot()):
+            learner.restore(snapshot)
+            if folder.finished:
+                say(f"The run in {folder.path} is already finished.")
+                return agent
+            say(f"Resuming {folder.path} after round {len(learner.history)} of {learner.schedule.rounds}.")
+        say(f"Factors:\n{agent.task.declared.describe()}")
+        stack.callback(learner.teardown)
+        trainer.fit(learner)
+        if not learner.finished:
+            if stop.agreed:
+                raise KeyboardInterrupt("stopped; the same command resumes the run" if folder else "stopped")
+            return agent  # a callback stopped it, and the run can still be resumed
+        agent.summary = summarise(config, learner.history) | learner.findings()
+        if folder and leads:
+            folder.save(learner.snapshot(), learner.history, agent.graph if agent.fitted else None)
+            folder.finish(agent.summary, learner.truth, film(agent, learner.make) if learner.make else [])
+    return agent

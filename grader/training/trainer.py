@@ -1,0 +1,95 @@
+"""Lightning's Trainer, set up for one run."""
+
+import inspect
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer, loggers
+from pytorch_lightning.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
+from grader.errors import InputError, import_extra, unknown
+from grader.making import import_named
+
+# The run's own schedule and checkpoint replace these.
+OURS = {"max_epochs": 1, "enable_checkpointing": False, "enable_progress_bar": False, "log_every_n_steps": 1}
+BUDGETS = ("max_steps", "min_steps", "min_epochs", "limit_train_batches")
+
+
+def make_trainer(options: Mapping[str, Any], root: Path | None, callbacks: Sequence[Callback]) -> Trainer:
+    known = inspect.signature(Trainer.__init__).parameters
+    for key in options:
+        if key not in known:
+            raise unknown("key", f"trainer.{key}", [f"trainer.{name}" for name in known])
+        if key in OURS or key in BUDGETS:
+            raise InputError(f"trainer.{key} cannot be set: --steps and the run folder take its place")
+    # Small models are fastest on a CPU, so a GPU is used only where devices are asked for.
+    arguments: dict[str, Any] = {
+        "accelerator": "cuda" if "devices" in options and torch.cuda.is_available() else "cpu",
+        "devices": 1,
+    }
+    if TorchElasticEnvironment.detect():
+        devices = int(os.environ["LOCAL_WORLD_SIZE"])
+        arguments |= {"devices": devices, "num_nodes": int(os.environ["WORLD_SIZE"]) // devices}
+    elif SLURMEnvironment.detect():
+        arguments["plugins"] = [SLURMEnvironment(auto_requeue=False)]  # running the command again resumes
+    arguments |= {"enable_model_summary": False, "default_root_dir": root, **OURS}
+    arguments |= {key: _build(value) for key, value in options.items()}
+    arguments["logger"] = [_logger(each, root) for each in _listed(arguments.get("logger"))] or False
+    arguments["callbacks"] = [*_listed(arguments.get("callbacks")), *callbacks]
+    try:
+        return Trainer(**arguments)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise InputError(f"trainer: {error}") from error
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Silence Lightning's advice on things that do not apply here."""
+    logs = {log: log.level for log in map(logging.getLogger, ("pytorch_lightning", "lightning_fabric"))}
+    for log in logs:
+        log.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            for advice in (
+                "many workers",
+                "GPU available but not used",
+                "LeafSpec",
+                "`srun` command is available",
+            ):
+                warnings.filterwarnings("ignore", f".*{advice}")
+            yield
+    finally:
+        for log, level in logs.items():
+            log.setLevel(level)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _build(value: Any) -> Any:
+    """Objects from {class_path, init_args}, as in Lightning's own config files."""
+    if isinstance(value, list):
+        return list(map(_build, value))
+    if isinstance(value, dict) and "class_path" in value:
+        module, _, name = value["class_path"].rpartition(".")
+        return import_named(f"{module}:{name}")(**value.get("init_args", {}))
+    return value
+
+
+def _logger(logger: Any, root: Path | None) -> Any:
+    if not isinstance(logger, str):
+        return logger
+    kinds = {"csv": loggers.CSVLogger, "tensorboard": loggers.TensorBoardLogger}
+    if logger not in kinds:
+        raise unknown("logger", logger, kinds)
+    if logger == "tensorboard":
+        import_extra("tensorboard", "tensorboard")
+    return kinds[logger](root or ".", name=logger)
