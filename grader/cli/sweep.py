@@ -19,11 +19,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "envs", nargs="+", metavar="ENV", help="presets, YAML files or Gymnasium ids; or a grid file"
     )
-    parser.add_argument("--splits", help="as in iid,spurious; one that an environment lacks is skipped")
-    parser.add_argument("--methods", help="as in grader,dense")
+    parser.add_argument(
+        "--splits", "--split", help="as in iid,spurious; one that an environment lacks is skipped"
+    )
+    parser.add_argument("--methods", "--method", help="as in grader,dense")
     parser.add_argument(
         "--seeds", help="a count (5 means 0 to 4), a list (0,3,7) or a range (10-14); default: 1"
     )
+    parser.add_argument("--seed", dest="seeds", type="{},".format, metavar="SEED", help="one seed alone")
     parser.add_argument("--out", type=Path, help="the sweep's folder (default: sweeps/ENV)")
     parser.add_argument("--workers", type=int, help="runs at once (default: one for each usable core)")
     parser.add_argument(

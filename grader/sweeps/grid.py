@@ -14,6 +14,7 @@ from grader.errors import InputError, unknown
 from grader.settings import Settings
 
 MAX_RUNS = 10_000
+USUAL_SPLITS = ("iid", "spurious", "composition")
 AXES = {"task": "envs", "split": "splits", "method": "methods", "seed": "seeds"}
 
 
@@ -84,7 +85,7 @@ def make_grid(sources: Sequence[str], splits: str | None, methods: str | None, s
 
 def expand(grid: Grid, overrides: Mapping[str, Any]) -> tuple[list[Run], list[str]]:
     """Every run, its config checked, and a note for each split that an environment lacks."""
-    runs, notes, offered = [], [], set()
+    runs, notes, offered = [], [], set(USUAL_SPLITS)
     for name, own in grid.envs.items():
         source = str(own.get("task", name))
         env = Path(name).stem if name.endswith((".yaml", ".yml")) else name
@@ -113,6 +114,8 @@ def expand(grid: Grid, overrides: Mapping[str, Any]) -> tuple[list[Run], list[st
     for split in grid.splits or ():
         if split not in offered:
             raise unknown("split", split, sorted(offered))
+    if not runs:
+        raise InputError(f"there is nothing to run: {notes[0]}")
     _check_runs(runs)
     return runs, notes
 

@@ -64,5 +64,5 @@ def unfinished(runs: Sequence[Run], out: Path) -> list[Run]:
 def _outcome(row: Row) -> str:
     if row["error"]:
         return f"FAILED: {row['error']}"
-    measure = "return" if row["success"] is None else "success"
-    return f"{measure} {number(row[measure])}, trained in {number(row['train_seconds'])} s"
+    score = f"return {number(row['return'])}" if row["success"] is None else f"success {row['success']:.2f}"
+    return f"{score}, trained in {number(row['train_seconds'])} s"

@@ -64,6 +64,12 @@ def test_the_command_line_narrows_a_grid_file(grid_file):
     assert [(run.config.method, run.config.steps) for run in runs] == [("grader", 7), ("dense", 7)] * 2
 
 
+def test_a_split_that_no_environment_has_is_skipped_unless_it_is_the_only_one():
+    assert [run.config.split for run in runs_of(CHEMISTRY, splits="iid,composition")[0]] == ["iid"]
+    with pytest.raises(InputError, match="nothing to run"):
+        runs_of(CHEMISTRY, splits="composition")
+
+
 def test_config_files_and_plain_environments(tmp_path):
     (tmp_path / "mine.yaml").write_text(f"task: {UNLOCK}\nmethod: oracle\n")
     runs, notes = runs_of(tmp_path / "mine.yaml", "CartPole-v1", splits="spurious")

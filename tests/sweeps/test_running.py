@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from filelock import FileLock
 
 from grader import InputError
+from grader.cli import main
 from grader.sweeps.grid import expand, make_grid
 from grader.sweeps.lead import run_sweep
 from grader.sweeps.local import run_locally
@@ -138,3 +140,14 @@ def test_slurm_gets_one_array_with_the_options(sweep, tmp_path, monkeypatch):
     script = (tmp_path / "script").read_text()
     for line in ("--array=0-2%2", "--partition=cpu", "--time=7", "--cpus-per-task=1", "OMP_NUM_THREADS=1"):
         assert line in script
+
+
+def test_a_real_sweep_trains_reports_and_is_then_finished(tmp_path, capsys):
+    words = "sweep chemistry --method grader,random --seed 3 --workers 1 --env.nodes 3 --steps 60"
+    main([*words.split(), "--out", str(tmp_path)])
+    results = pd.read_csv(tmp_path / "results.csv", index_col="method")
+    summary = json.loads((tmp_path / results["folder"]["grader"] / "summary.json").read_text())
+    assert results.loc["grader", ["success", "shd"]].tolist() == [summary["success"], summary["graph"]["shd"]]
+    assert results[["seed", "status"]].to_numpy().tolist() == [[3, "finished"]] * 2
+    main([*words.split(), "--out", str(tmp_path)])
+    assert "2 finished before, 0 to go" in capsys.readouterr().out
