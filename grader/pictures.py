@@ -130,7 +130,8 @@ def _grid(graph: Graph, kinds: np.ndarray) -> Figure:
     across, down = cell * len(graph.causes), cell * len(graph.effects)
     width, height = max(left + across + 0.3, 5.0), top + down + 0.55
     figure = Figure(figsize=(width, height), dpi=150)
-    axes = figure.add_axes((1 - (across + 0.3) / width, 0.55 / height, across / width, down / height))
+    start = (width + left - across - 0.3) / 2  # centres the grid together with its names
+    axes = figure.add_axes((start / width, 0.55 / height, across / width, down / height))
     colours = ListedColormap(["#f3f5f8", *(style.colour for style in STYLES.values())])
     axes.imshow(kinds.T, cmap=colours, vmin=-0.5, vmax=len(STYLES) + 0.5, interpolation="none", aspect="auto")
     _rule(axes, kinds.shape, stride)
