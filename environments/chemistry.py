@@ -6,7 +6,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from grader.environments.goal_task import GoalTask, one_of, whole_number
+from grader.environments.checks import one_of, whole_number
+from grader.environments.goal_task import GoalTask
 from grader.errors import InputError
 from grader.factors import Factors
 from grader.graph import Graph
@@ -40,7 +41,7 @@ class Chemistry(GoalTask):
         super().__init__(split, phase, render_mode)
         # With two colours a child could only flip, whatever its parents were.
         self.colors = whole_number("colors", colors, 3, MAX_COLORS)
-        random = np.random.default_rng(whole_number("structure_seed", structure_seed, 0, 2**63 - 1))
+        random = np.random.default_rng(whole_number("structure_seed", structure_seed, 0))
         self.adjacency = _named(graph, nodes, random) if isinstance(graph, str) else _given(graph, nodes)
         self.nodes = nodes = len(self.adjacency)
         self.order = _causal_order(self.adjacency)

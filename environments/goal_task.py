@@ -1,15 +1,14 @@
 """What the goal tasks share: splits and phases, the goal convention, and the step limit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from numbers import Integral
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from grader.errors import InputError, unknown
+from grader.environments.checks import checked_action, checked_render_mode, one_of
 from grader.factors import Factors
 from grader.graph import Graph
 
@@ -35,8 +34,7 @@ class GoalTask(gymnasium.Env, ABC):
     def __init__(self, split: str, phase: str, render_mode: str | None) -> None:
         self.split = one_of("split", split, self.splits)
         self.phase = one_of("phase", phase, PHASES)
-        if render_mode is not None:
-            self.render_mode = one_of("render mode", render_mode, self.metadata["render_modes"])
+        self.render_mode = checked_render_mode(render_mode)
         self.steps = 0
 
     @abstractmethod
@@ -75,7 +73,7 @@ class GoalTask(gymnasium.Env, ABC):
         return self._observe(), {"is_success": False}
 
     def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        self.state = self.transition(self.state, self._checked(action))
+        self.state = self.transition(self.state, checked_action(action, self.action_space))
         self.steps += 1
         solved = self._solved()
         truncated = not solved and self.steps >= self.max_steps
@@ -97,26 +95,3 @@ class GoalTask(gymnasium.Env, ABC):
             "achieved_goal": self.state[self._goal_columns],
             "desired_goal": self.goal.copy(),
         }
-
-    def _checked(self, action: np.ndarray) -> np.ndarray:
-        """Unlike `Space.contains`, this costs less than the step itself."""
-        action, space = np.asarray(action), self.action_space
-        if action.shape == space.shape:
-            if isinstance(space, spaces.MultiDiscrete):
-                if all(a in range(n) for a, n in zip(action.tolist(), space.nvec.tolist(), strict=True)):
-                    return action.astype(np.int64, copy=False)
-            elif np.isfinite(action).all():
-                return action
-        raise InputError(f"the action {action.tolist()} is not in {space}")
-
-
-def one_of(what: str, name: str, known: Iterable[str]) -> str:
-    if name not in (known := list(known)):
-        raise unknown(what, name, known)
-    return name
-
-
-def whole_number(name: str, value: Any, low: int, high: int) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
-        raise InputError(f"{name} must be a whole number from {low} to {high}, got {value!r}")
-    return int(value)

@@ -5,8 +5,9 @@ import os
 import numpy as np
 from gymnasium import spaces
 
-from grader.environments.goal_task import GoalTask, whole_number
-from grader.factors import Factors, Groups
+from grader.environments.checks import whole_number
+from grader.environments.goal_task import GoalTask
+from grader.factors import Factors
 from grader.graph import Graph
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # Minigrid imports pygame, which greets on stdout
@@ -16,7 +17,7 @@ from minigrid.core.grid import Grid
 from minigrid.core.world_object import Door, Key
 
 MOVES = [vector.tolist() for vector in DIR_TO_VEC]  # (x, y) steps: east, south, west, north
-STATE: Groups = {"agent": (0, 1), "key": (2, 3), "has_key": 4, "door_east": 5, "door_south": 6}
+STATE = {"agent": [0, 1], "key": [2, 3], "has_key": [4]}
 ACTION = {"move": 0, "pick": 1, "open": 2}
 
 
@@ -32,13 +33,12 @@ class Unlock(GoalTask):
         self.max_steps = 6 * self.floor
         self._room = Grid(size, size)
         self._room.wall_rect(0, 0, size, size)
-        self._has_south_door = split == "composition"
+        doors = {"door_east": [5]} | ({"door_south": [6]} if split == "composition" else {})
 
-        states = spaces.MultiDiscrete([self.floor] * 4 + [2] + [self.floor + 1] * 2)
-        self.declare_spaces(states, spaces.MultiDiscrete([4, 2, 2]), goal_columns=(5, 6))
-        self.factors = Factors.from_spaces(states, self.action_space, STATE, ACTION)
+        states = spaces.MultiDiscrete([self.floor] * 4 + [2] + [self.floor + 1] * len(doors))
+        self.declare_spaces(states, spaces.MultiDiscrete([4, 2, 2]), goal_columns=range(5, 5 + len(doors)))
+        self.factors = Factors.from_spaces(states, self.action_space, STATE | doors, ACTION)
         parents = {"agent": ["move"], "key": [], "has_key": ["agent", "key", "pick"]}
-        doors = ["door_east", "door_south"] if self._has_south_door else ["door_east"]
         parents |= {door: ["agent", "has_key", "open"] for door in doors}
         edges = [(cause, effect) for effect, others in parents.items() for cause in (effect, *others)]
         self.true_graph = Graph.certain(self.factors, edges)
@@ -48,33 +48,33 @@ class Unlock(GoalTask):
         row, column, key_row, key_column, east, south = random.integers(self.floor, size=6).tolist()
         if self.split == "spurious":
             key_row = east if self.phase == "train" else (east + random.integers(1, self.floor)) % self.floor
-        if not self._has_south_door:
-            south = self.no_door
-        elif self.phase == "train":
-            east, south = (east, self.no_door) if random.random() < 0.5 else (self.no_door, south)
+        doors = [east, south] if self.split == "composition" else [east]
+        if len(doors) == 2 and self.phase == "train":
+            doors[random.random() < 0.5] = self.no_door
         # Only for the picture: the state does not tell an open door from a wall.
-        self._doorways, self._heading = (east, south), 0
-        return np.array([row, column, key_row, key_column, 0, east, south]), np.full(2, self.no_door)
+        self._doorways, self._heading = doors, 0
+        return np.array([row, column, key_row, key_column, 0, *doors]), np.full(len(doors), self.no_door)
 
     def transition(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
-        row, column, key_row, key_column, has_key, east, south = state.tolist()
+        row, column, key_row, key_column, has_key, *doors = state.tolist()
         self._heading, picks, opens = action.tolist()
-        unlocks, last = has_key and opens, self.floor - 1
-        if unlocks and (row, column) == (east, last):
-            east = self.no_door
-        if not self._has_south_door or (unlocks and (row, column) == (last, south)):
-            south = self.no_door
+        if has_key and opens:
+            # The agent's place along the east and the south wall, and across to it.
+            for door, (along, across) in enumerate([(row, column), (column, row)][: len(doors)]):
+                if (along, across) == (doors[door], self.floor - 1):
+                    doors[door] = self.no_door
         if picks and (row, column) == (key_row, key_column):
             has_key = 1
         right, down = MOVES[self._heading]
         if self._room.get(1 + column + right, 1 + row + down) is None:
             row, column = row + down, column + right
-        return np.array([row, column, key_row, key_column, has_key, east, south])
+        return np.array([row, column, key_row, key_column, has_key, *doors])
 
     def picture(self) -> np.ndarray:
         row, column, key_row, key_column, has_key, *doors = self.state.tolist()
-        grid, wall, (east, south) = self._room.copy(), self.size - 1, self._doorways
-        for cell, place, now in zip([(wall, 1 + east), (1 + south, wall)], (east, south), doors, strict=True):
+        grid, wall = self._room.copy(), self.size - 1
+        for door, (place, now) in enumerate(zip(self._doorways, doors, strict=True)):
+            cell = (1 + place, wall) if door else (wall, 1 + place)
             if place != self.no_door:
                 grid.set(*cell, Door("yellow", is_open=now == self.no_door, is_locked=now != self.no_door))
         x, y = (0, 0) if has_key else (1 + key_column, 1 + key_row)  # a key in hand shows in the corner

@@ -17,7 +17,7 @@ IDS = [name for name, spec in gymnasium.registry.items() if spec.namespace == "g
 TASKS = [
     (name, split, phase)
     for name in IDS
-    for split in load_env_creator(gymnasium.spec(name).entry_point).splits
+    for split in getattr(load_env_creator(gymnasium.spec(name).entry_point), "splits", ())
     for phase in ("train", "test")
 ]
 
@@ -83,8 +83,8 @@ def test_changing_an_observation_leaves_the_environment_alone(make):
     assert np.array_equal(env.state, state) and np.array_equal(env.goal, goal)
 
 
-def test_factors_cover_the_spaces_and_never_change(make):
-    env, plain = make(), make(split="iid", phase="train")
+def test_factors_cover_the_spaces_and_are_the_same_in_both_phases(make):
+    env, plain = make(), make(phase="train")
     assert env.factors == plain.factors
     assert (env.observation_space, env.action_space) == (plain.observation_space, plain.action_space)
     for part, space in (

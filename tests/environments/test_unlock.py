@@ -13,8 +13,8 @@ def starts(split, phase):
 
 
 def expert(env):
-    row, column, key_row, key_column, has_key, east, south = env.state
-    door = (east, env.floor - 1) if east != env.no_door else (env.floor - 1, south)
+    row, column, key_row, key_column, has_key, east, *south = env.state
+    door = (east, env.floor - 1) if east != env.no_door else (env.floor - 1, *south)
     to_row, to_column = door if has_key else (key_row, key_column)
     move = SOUTH if row < to_row else NORTH if row > to_row else EAST if column < to_column else WEST
     return [move, 1, 1]
@@ -57,7 +57,7 @@ def test_composition_shows_one_door_in_training_and_both_in_the_test():
     def doors(split, phase):
         return set(map(tuple, starts(split, phase)[:, 5:] != NONE))
 
-    assert doors("iid", "test") == {(True, False)}
+    assert doors("iid", "test") == {(True,)}
     assert doors("composition", "train") == {(True, False), (False, True)}
     assert doors("composition", "test") == {(True, True)}
 

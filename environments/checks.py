@@ -1,0 +1,41 @@
+"""Checks of an environment's options and actions, each with a one-line error."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from grader.errors import InputError, unknown
+
+
+def one_of(what: str, name: str, known: Iterable[str]) -> str:
+    if name not in (known := list(known)):
+        raise unknown(what, name, known)
+    return name
+
+
+def whole_number(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high}, got {value!r}")
+    return int(value)
+
+
+def checked_render_mode(mode: str | None) -> str | None:
+    return None if mode is None else one_of("render mode", mode, ["rgb_array"])
+
+
+def checked_action(action: Any, space: spaces.Space) -> np.ndarray:
+    """Unlike `Space.contains`, this costs less than a step."""
+    action = np.asarray(action)
+    if action.shape == space.shape:
+        if isinstance(space, spaces.MultiDiscrete):
+            if all(a in range(n) for a, n in zip(action.tolist(), space.nvec.tolist(), strict=True)):
+                return action.astype(np.int64, copy=False)
+        elif isinstance(space, spaces.Discrete):
+            if action.item() in range(space.n):
+                return action
+        elif np.isfinite(action).all():
+            return action
+    raise InputError(f"the action {action.tolist()} is not in {space}")

@@ -1,0 +1,105 @@
+"""Synthetic: a random sparse system with no task, for exploration and discovery."""
+
+from collections import deque
+from numbers import Real
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from grader.environments.checks import checked_action, checked_render_mode, one_of, whole_number
+from grader.environments.synthetic_mechanisms import linear, nonlinear
+from grader.errors import InputError
+from grader.factors import Factors
+from grader.graph import Graph
+
+KINDS = {"linear": linear, "nonlinear": nonlinear}
+NOISE_VARIANCE = (0.01, 0.1)
+BOUND = 1000.0  # far beyond what a stable system visits
+STEPS_PICTURED = 60
+
+
+class Synthetic(gymnasium.Env):
+    """s' ~ Normal(h(s, a), diagonal covariance), from a standard normal start."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(
+        self,
+        kind: str = "linear",
+        states: int = 10,
+        actions: int = 2,
+        action_levels: int | None = None,
+        density: float = 0.2,
+        structure_seed: int = 0,
+        change_at: int | None = None,
+        max_steps: int = 50,
+        render_mode: str | None = None,
+    ) -> None:
+        self.render_mode = checked_render_mode(render_mode)
+        self._draw_mechanism = KINDS[one_of("kind", kind, KINDS)]
+        states, actions = whole_number("states", states, 1, 200), whole_number("actions", actions, 1, 50)
+        if not isinstance(density, Real) or not 0 <= density <= 1:
+            raise InputError(f"density must be a number from 0 to 1, got {density!r}")
+        self.density, self.max_steps = density, whole_number("max_steps", max_steps, 1)
+        self.change_at = None if change_at is None else whole_number("change_at", change_at, 1)
+
+        self.observation_space = spaces.Box(-BOUND, BOUND, (states,))
+        self.action_space, self._levels = spaces.Box(-1, 1, (actions,)), None
+        if action_levels is not None:
+            self._levels = np.linspace(-1, 1, whole_number("action_levels", action_levels, 2, 100))
+            self.action_space = spaces.MultiDiscrete([action_levels] * actions)
+        self.factors = Factors.from_spaces(self.observation_space, self.action_space)
+
+        self._structure = np.random.default_rng(whole_number("structure_seed", structure_seed, 0))
+        self.noise_variances = self._structure.uniform(*NOISE_VARIANCE, states)
+        self.noise_floor = float(self.noise_variances.mean())
+        self._draw_system()
+        self.steps = self.total_steps = 0
+        self._trail: deque[np.ndarray] = deque(maxlen=STEPS_PICTURED)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.steps = 0
+        self._trail.clear()
+        return self._enter(self.np_random.normal(size=len(self.noise_variances))), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        observation = self._enter(self.transition(self.state, checked_action(action, self.action_space)))
+        self.steps += 1
+        self.total_steps += 1
+        if self.total_steps == self.change_at:
+            self._draw_system()
+        return observation, 0.0, False, self.steps >= self.max_steps, {}
+
+    def mean(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """h(s, a), for one pair or a batch."""
+        force = np.clip(action, -1, 1) if self._levels is None else self._levels[np.asarray(action, int)]
+        return self._mechanism(np.concatenate([state, force], axis=-1))
+
+    def transition(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """The next state from any state, which is what an intervention needs."""
+        noise = self.np_random.normal(size=np.shape(state))
+        return self.mean(state, action) + np.sqrt(self.noise_variances) * noise
+
+    def render(self) -> Any:
+        from grader.environments.synthetic_picture import draw_system
+
+        return draw_system(self.true_graph.mask, self._trail, STEPS_PICTURED) if self.render_mode else None
+
+    def _enter(self, state: np.ndarray) -> np.ndarray:
+        self.state = state.clip(-BOUND, BOUND).astype(np.float32)
+        self._trail.append(self.state)
+        return self.state.copy()
+
+    def _draw_system(self) -> None:
+        random, states, causes = self._structure, self.factors.state_width, len(self.factors.causes.names)
+        mask = random.random((causes, states)) < self.density
+        for lines in (mask.T, mask[states:]):  # every state has a parent, and every action a child
+            empty = np.flatnonzero(~lines.any(axis=1))
+            lines[empty, random.integers(lines.shape[1], size=len(empty))] = True
+        self.true_graph = Graph.certain(self.factors, mask)
+        self._mechanism = self._draw_mechanism(mask, random)
