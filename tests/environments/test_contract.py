@@ -1,4 +1,4 @@
-"""What every registered environment promises, in each of its splits and phases."""
+"""What every goal task promises in each split and phase, and how every environment meets bad input."""
 
 import subprocess
 import sys
@@ -115,8 +115,8 @@ def test_a_bad_action_is_refused(name):
     env = gymnasium.make(name).unwrapped
     env.reset(seed=0)
     shape = env.action_space.shape
-    outside = [np.full(shape, value) for value in (-1, 99, 0.5)] if hasattr(env.action_space, "nvec") else []
-    for action in (0, np.zeros(shape[0] + 1), np.full(shape, np.nan), *outside):
+    outside = [np.nan] if isinstance(env.action_space, gymnasium.spaces.Box) else [np.nan, -1, 99, 0.5]
+    for action in ([[0]], np.zeros(9), *(np.full(shape, value) for value in outside)):
         with pytest.raises(InputError, match="is not in"):
             env.step(action)
 
@@ -140,6 +140,12 @@ def test_a_bad_action_is_refused(name):
         ("Chemistry", {"graph": [[0, 1], [0, 0]], "nodes": 3}, "has 2 rows"),
         ("Stack", {"placement_noise": float("nan")}, "placement_noise must be"),
         ("Stack", {"placement_noise": "some"}, "placement_noise must be"),
+        ("Synthetic", {"kind": "non-linear"}, "did you mean 'nonlinear'"),
+        ("Synthetic", {"density": 20}, "density must be"),
+        ("Synthetic", {"action_levels": 1}, "action_levels must be"),
+        ("Synthetic", {"change_at": 0}, "change_at must be"),
+        ("Traffic", {"controller": "actuate"}, "did you mean 'actuated'"),
+        ("Traffic", {"max_steps": 0}, "max_steps must be"),
     ],
 )
 def test_a_bad_option_gets_one_clear_line(name, options, message):
@@ -157,7 +163,7 @@ for name in {IDS}:
     env.reset()
     env.step(0 * env.action_space.sample())
     env.render()
-assert "torch" not in sys.modules
+assert not {{"torch", "libsumo"}} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

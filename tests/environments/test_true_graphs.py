@@ -77,3 +77,13 @@ def test_interventions_reveal_stacks_true_graph(noise):
         if any(colors_after(row, 0, luck) != colors_after(row, 4, luck) for luck, row in rows):
             edges.add(("shape", "colors"))
     assert edges == env.true_graph.edges
+
+
+@pytest.mark.parametrize("options", [{}, {"action_levels": 3, "structure_seed": 1}, {"change_at": 1}])
+@pytest.mark.parametrize("kind", ["linear", "nonlinear"])
+def test_interventions_reveal_synthetics_true_graph(kind, options):
+    env = gymnasium.make("grader/Synthetic-v0", kind=kind, **options).unwrapped
+    env.action_space.seed(0)
+    rows = [np.concatenate([env.reset(seed=seed)[0], env.action_space.sample()]) for seed in range(40)]
+    env.step(env.action_space.sample())
+    assert revealed_edges(env, zip(rows[:20], rows[20:], strict=True)) == env.true_graph.edges
