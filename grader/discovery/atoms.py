@@ -1,6 +1,6 @@
 """Functions of one column each. A regression's terms are products of them."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -10,8 +10,9 @@ import torch
 from grader.discovery.causes import Causes
 
 Term = tuple[int, ...]  # sorted atom numbers; () is the intercept
-KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)
-CURVE_COSTS = (1.5, 2.0, 2.0, *[3.5] * 2 * len(KNOTS))  # nats to name each curve of a column
+KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles at which a column may bend or jump
+SMOOTH_COSTS, KNOT_COST = (1.5, 2.0, 2.0), 3.5  # nats to name a curve
+KNOTTED_COLUMNS = 64  # with more columns than this, only the smooth curves are offered
 PRODUCT_COST = 1.5
 OUTLYING = 3.0  # in units of half the central 90% range
 MAX_LEVELS = 64
@@ -56,37 +57,24 @@ class Atoms:
             for level in _common_levels(inputs[column])
         ]
         numbers = inputs[self.numeric].astype(np.float64)
-        middle, reach = middle_and_reach(numbers)
-        self.reach = reach[:, None]
-        self.middle = middle[:, None]
-        scaled = np.sort((numbers - self.middle) / self.reach).clip(-OUTLYING, OUTLYING)
-        self.knots = causes.tensor(scaled[:, [int(q * len(sample)) for q in KNOTS], None])
+        self.middle, self.reach = (value[:, None] for value in middle_and_reach(numbers))
+        places = [int(q * len(sample)) for q in KNOTS if len(self.numeric) <= KNOTTED_COLUMNS]
+        knots = (np.sort(numbers)[:, places] - self.middle) / self.reach
+        self.knots = causes.tensor(knots.clip(-OUTLYING, OUTLYING)[..., None])
         self.centres: torch.Tensor | None = None
         self.slopes: torch.Tensor | None = None
         self.values, self.weights = self.evaluate(sample)
         self.rough = self.values.float()
 
+        curve_costs = [*SMOOTH_COSTS, *[KNOT_COST] * 2 * len(places)]
         discrete = np.array([column for column, _ in self.levels], dtype=np.int64)
-        columns = np.r_[self.numeric, discrete, np.repeat(self.numeric, len(CURVE_COSTS))]
-        self.plain = len(self.numeric) + len(discrete)
+        columns = np.r_[self.numeric, discrete, np.repeat(self.numeric, len(curve_costs))]
+        self.plain, self.ones = len(self.numeric) + len(discrete), len(columns)
         owner = causes.side.owner[columns]
-        among = np.log(np.bincount(owner[: self.plain], minlength=len(causes.varies)).clip(1))
-        kind = np.r_[np.zeros(self.plain), np.tile(CURVE_COSTS, len(self.numeric))]
-        self.ones = len(columns)
-        self.cost = np.r_[PRODUCT_COST + among[owner] + kind, 0]
+        which = np.log(np.bincount(owner[: self.plain], minlength=len(causes.varies)).clip(1))[owner]
+        shape = np.r_[np.zeros(self.plain), np.tile(curve_costs, len(self.numeric))]
+        self.cost = np.r_[PRODUCT_COST + which + shape, 0]
         self.uses = np.vstack([causes.uses[columns], np.zeros_like(causes.varies)])
-        self.bank = lru_cache(4)(self._bank)
-
-    def _bank(self, atoms: tuple[int, ...]) -> Bank:
-        return Bank.of(self.rough, [(atom,) for atom in atoms])
-
-    @cached_property
-    def monomials(self) -> Bank:
-        """The plain atoms and, if they are few, their pairs. Two of these make any product of up to four."""
-        terms: list[Term] = [(), *((atom,) for atom in range(self.plain))]
-        if self.plain * (self.plain + 3) // 2 < MAX_MONOMIALS:
-            terms += combinations_with_replacement(range(self.plain), 2)
-        return Bank.of(self.rough, terms)
 
     def evaluate(self, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """The atoms, [atoms + 1, rows] with ones last, and row weights that tame outlying inputs."""
@@ -97,36 +85,68 @@ class Atoms:
         weights = 1 / torch.cat([line[:, 0].abs() / OUTLYING, ones]).amax(0)
         flags = np.array([inputs[column] == level for column, level in self.levels]).reshape(-1, len(rows))
         held = line.clamp(-OUTLYING, OUTLYING)
-        soft = torch.tanh(held / 1.5)
-        curves = [
-            soft.square(),
-            torch.tanh(2 * held),
-            torch.sin(4 * held),
-            (held - self.knots).abs(),
-            held > self.knots,
-        ]
-        bent = torch.cat(curves, 1)
-        # A curve keeps only what its column's line lacks, so that its correlation is a fair guide to its worth.
+        smooth = torch.tanh(held / 1.5).square(), torch.tanh(2 * held), torch.sin(4 * held)
+        curves = torch.cat([*smooth, (held - self.knots).abs(), held > self.knots], 1)
+        # A curve keeps only what its column's line lacks, so that its correlation is a fair guide.
         if self.slopes is None:
             centred = (held - held.mean(2, keepdim=True)).mT
-            self.slopes = bent @ centred / centred.square().sum(1, keepdim=True).clamp(min=1e-12)
-        bent -= self.slopes * line
-        values = torch.cat([line[:, 0], causes.tensor(flags), bent.flatten(0, 1), ones])
+            self.slopes = curves @ centred / centred.square().sum(1, keepdim=True).clamp(min=1e-12)
+        curves.addcmul_(self.slopes, line, value=-1)
+        values = torch.cat([line[:, 0], causes.tensor(flags), curves.flatten(0, 1), ones])
         if self.centres is None:
             self.centres = (values @ weights.square() / weights.square().sum())[:, None]
             self.centres[-1] = 0
         return values.sub_(self.centres), weights
 
+    def plain_gram(self, weights: torch.Tensor) -> torch.Tensor:
+        """Under squared row weights. Most rows keep their usual weight, so only the others are read."""
+        altered = torch.nonzero(weights != self.weights.square())[:, 0]
+        if 2 * len(altered) > len(weights):
+            return self._gram(torch.nonzero(weights)[:, 0], weights)
+        return self._usual_gram + self._gram(altered, weights - self.weights.square())
+
+    def _gram(self, rows: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        values = self.values[: self.plain].index_select(1, rows)
+        return (values * weights[rows]) @ values.T
+
+    @cached_property
+    def _usual_gram(self) -> torch.Tensor:
+        return self._gram(torch.nonzero(self.weights)[:, 0], self.weights.square())
+
+    def bank(self, wanted: np.ndarray) -> Bank:
+        """At least the wanted atoms."""
+        if not wanted[self.plain :].any() and 2 * wanted.sum() > self.plain:
+            terms, atoms, values, squares = self._all
+            return Bank(terms[: self.plain], atoms[: self.plain], values[: self.plain], squares[: self.plain])
+        return self._all if 2 * wanted.sum() > self.ones else Bank.of(self.rough, singles(wanted))
+
+    @cached_property
+    def _all(self) -> Bank:
+        every = np.arange(self.ones)
+        return Bank(singles(every >= 0), every[:, None], self.rough[:-1], self.rough[:-1].square())
+
+    @cached_property
+    def monomials(self) -> Bank:
+        """The plain atoms and, if they are few, their pairs. Two of these make any product of up to four."""
+        terms: list[Term] = [(), *((atom,) for atom in range(self.plain))]
+        if self.plain * (self.plain + 3) // 2 < MAX_MONOMIALS:
+            terms += combinations_with_replacement(range(self.plain), 2)
+        return Bank.of(self.rough, terms)
+
+
+def singles(atoms: np.ndarray) -> list[Term]:
+    return [(atom,) for atom in np.flatnonzero(atoms).tolist()]
+
 
 def padded(terms: list[Term], ones: int) -> np.ndarray:
-    """[order, terms]: atom numbers, with short terms filled up by the atom that is all ones."""
+    """[terms, order]: atom numbers, with short terms filled up by the atom that is all ones."""
     order = max(1, *map(len, terms))
-    return np.array([term + (ones,) * (order - len(term)) for term in terms]).T.copy()
+    return np.array([term + (ones,) * (order - len(term)) for term in terms])
 
 
 def products(values: torch.Tensor, index: np.ndarray) -> torch.Tensor:
     """[terms, rows], from the atoms' values and padded terms."""
-    first, *rest = torch.from_numpy(index).to(values.device)
+    first, *rest = torch.from_numpy(index.T.copy()).to(values.device)
     result = values.index_select(0, first)
     for atoms in rest:
         result *= values.index_select(0, atoms)

@@ -4,7 +4,7 @@ import numpy as np
 
 from grader.discovery.description import Description, Part
 from grader.discovery.effect import Effect
-from grader.discovery.regression import Regression
+from grader.discovery.regression import CROWD, Regression
 from grader.discovery.views import Views
 
 NEGLIGIBLE = -50.0
@@ -41,7 +41,9 @@ def _settle(
         weak = np.where(parents & ~effect.required, evidence, np.inf)
         strong = np.where(effect.candidates & ~parents, evidence, -np.inf)
         if weak.min() <= price:
-            parents[weak.argmin()], rejected[weak.argmin()] = False, weak.min()
+            # Parents may cover for each other, so they go one at a time, unless there is a crowd of them.
+            worst = weak <= price if parents.sum() > CROWD else weak.argmin()
+            parents[worst], rejected[worst] = False, weak[worst]
         elif strong.max() > price:
             parents[strong.argmax()] = True
         else:

@@ -8,7 +8,7 @@ import torch
 
 from grader.transitions import Transitions
 
-BINS = 128
+BINS = 64
 MAX_RELATIONS = 64
 
 
@@ -26,6 +26,12 @@ def row_ids(columns: np.ndarray) -> np.ndarray:
             if count == len(ids):
                 return ids
     return np.unique(ids, return_inverse=True)[1]
+
+
+def by_frequency(categories: np.ndarray, limit: int) -> np.ndarray:
+    """Categories renumbered from the commonest down, so that their own numbers mean nothing."""
+    _, first, ids, counts = np.unique(categories, return_index=True, return_inverse=True, return_counts=True)
+    return np.minimum(np.lexsort((first, -counts)).argsort(), limit - 1)[ids]
 
 
 def quantile_bins(values: np.ndarray, bins: int) -> np.ndarray:
@@ -56,13 +62,13 @@ class Causes:
 
     @cached_property
     def codes(self) -> dict[int, np.ndarray]:
-        """Each column as small whole numbers: its categories, or its quantile bins."""
-        return {
-            column: row_ids(self.inputs[:, [column]].astype(np.int64))
-            if self.categorical[column]
-            else quantile_bins(self.inputs[:, column], BINS)
-            for column in self.columns.tolist()
-        }
+        """Each column as bytes: its quantile bins, or its categories, of which the rarest share the last."""
+        codes = {}
+        for column in self.columns.tolist():
+            values = self.inputs[:, column]
+            numbered = by_frequency(values, 256) if self.categorical[column] else quantile_bins(values, BINS)
+            codes[column] = numbered.astype(np.uint8)
+        return codes
 
     @cached_property
     def relations(self) -> list[tuple[int, int]]:

@@ -14,8 +14,16 @@ class CountCode:
         self._alike = -np.logaddexp(self._each - self._total, -np.log(2 * classes))
         self._alike[0] = 0
 
+    def of_one(self, counts: list[int]) -> float:
+        total = sum(counts)
+        return (
+            self._alike[total]
+            if max(counts) == total
+            else self._total[total] - sum(self._each[c] for c in counts)
+        )
+
     def __call__(self, counts: np.ndarray) -> np.ndarray:
         """Nats for each group, from counts of shape [classes, ...]."""
         total = counts.sum(0)
-        mixed = self._total[total] - self._each[counts].sum(0)
-        return np.where(counts.max(0) == total, self._alike[total], mixed)
+        mixed = self._total.take(total) - self._each.take(counts).sum(0)
+        return np.where(counts.max(0) == total, self._alike.take(total), mixed)

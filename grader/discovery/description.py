@@ -73,7 +73,7 @@ class Description:
                 if (count := hits[rest].sum()) > _far_above(2 * chance[rest].sum()):
                     steps.append((step, count * np.log(count / (chance[rest].sum() + 1))))
                     ruled = ruled | hits
-        if not ruled.any() or whole.is_linear(self.parents, self.effect.candidates, self.price):
+        if not ruled.any() or whole.is_linear(self.effect.candidates):
             return self.add(whole)
 
         if steps:

@@ -5,12 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from grader.discovery import softmax
-from grader.discovery.causes import row_ids
+from grader.discovery.causes import by_frequency
 from grader.discovery.counts import CountCode
 from grader.discovery.table import Indicators, Table
 from grader.discovery.tree import SPLIT_COST, Questions, Tree
 
 MAX_CLASSES = 32
+WIDE = 48
 LUCK, SMALL_TREE = 0.1, 30.0
 IDLE_SPLIT = SPLIT_COST + np.log(4)
 
@@ -24,23 +25,31 @@ class Labels:
         rows: np.ndarray,
         labels: np.ndarray,
     ) -> None:
-        labels = row_ids(labels.astype(np.int64)[:, None])
-        # Numbered by frequency, so that their own numbers mean nothing; the rarest share the last one.
-        rank = np.argsort(-np.bincount(labels), kind="stable").argsort()
-        self.rows, self.labels = rows, np.minimum(rank, MAX_CLASSES - 1)[labels]
+        self.rows, self.labels = rows, by_frequency(labels, MAX_CLASSES)
         self.indicators, self.features = indicators, features
         self.counts = CountCode(len(rows), int(self.labels.max()) + 1)
-        self.tree = Tree(questions, rows, self.labels, self.counts)
+        self.wide = np.count_nonzero(questions.uses.any(0)) > WIDE  # too many factors to try one by one
+        self.tree = self._tree(questions)
         self.softmax: softmax.Softmax | None = None
 
+        self.focus = np.ones(questions.uses.shape[1], dtype=bool)
         self.determined = False  # whether the proposed parents leave next to no doubt about a label
+
+    def _tree(self, questions: Questions) -> Tree:
+        return Tree(questions, self.rows, self.labels, self.counts, forks=3 if self.wide else 12)
 
     @cached_property
     def table(self) -> Table:
         return Table(self.indicators, self.rows, self.labels, self.counts)
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
-        wanted, unexplained = self.tree.propose(parents, candidates, price)
+        asked, unexplained = self.tree.propose(parents, candidates, price)
+        wanted = parents | asked
+        if self.wide:
+            self.focus = asked if asked.any() else self.table.propose(asked, candidates, price)
+            self.tree = self._tree(self.tree.questions.about(self.focus))
+            self.determined = unexplained < 0.05
+            return wanted | self.focus
         self.determined = unexplained < 0.05 or self.table.determines(wanted)
         if self.determined:
             return wanted
@@ -55,9 +64,11 @@ class Labels:
         return np.min([code.lengths(parent_sets) for code in (self.table, self.softmax) if code], axis=0)
 
     def length(self, parents: np.ndarray) -> float:
+        parents = parents & self.focus
         return min(self.tree.lengths(parents[None])[0, 0], self._other_lengths(parents[None])[0])
 
     def evidence(self, parents: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        parents, candidates = parents & self.focus, candidates & self.focus
         sets = np.vstack([parents, parents ^ np.eye(len(parents), dtype=bool)[candidates]])
         inside, own = parents[candidates], np.arange(1, len(sets))
         larger, smaller = np.where(inside, 0, own), np.where(inside, own, 0)
@@ -71,6 +82,6 @@ class Labels:
         saved = np.minimum(tree, other)[smaller] - np.minimum(tree[larger] + luck, other[larger])
         # Where the best code has no use for a factor, the cheapest way to make it a parent is an idle split.
         saved[np.abs(saved) < 1e-9] = -IDLE_SPLIT
-        evidence = np.zeros(len(parents))
+        evidence = np.full(len(parents), -IDLE_SPLIT)
         evidence[candidates] = saved + list(map(self.table.witnesses, sets[smaller], sets[larger]))
         return evidence

@@ -10,8 +10,8 @@ from scipy.linalg.lapack import dpotrf, dpstrf, dtrtri
 from grader.discovery.atoms import OUTLYING, Atoms, Term, PRODUCT_COST, middle_and_reach, padded, products
 
 MAX_TERMS = 40
+MANY_PARENTS = 12
 CHUNK = 2**11
-TARGET, INTERCEPT = 0, 1  # the first two members of the pool
 
 
 class Fit(NamedTuple):
@@ -25,61 +25,94 @@ class Fit(NamedTuple):
     losses: np.ndarray  # nats lost by dropping each of `terms`
 
     @property
+    def crowded(self) -> bool:
+        return np.count_nonzero(self.used) > MANY_PARENTS
+
+    @property
     def curved(self) -> bool:
         return len(self.terms) > np.count_nonzero(self.used) + 1
 
 
 class Pool:
-    """Rows with outlying values get small weights, which tames heavy tails and keeps exact laws exact."""
+    """Its members are the plain atoms, the intercept, the target, and then the terms that were grown.
+
+    Rows with outlying values get small weights, which tames heavy tails and keeps exact laws exact.
+    """
 
     def __init__(self, atoms: Atoms, target: np.ndarray, keep: np.ndarray, surcharge: float) -> None:
-        self.atoms, self.keep, self.surcharge, self.frozen = atoms, keep, surcharge, False
+        self.atoms, self.keep, self.frozen = atoms, keep, False
         self.middle, self.reach = middle_and_reach(target[keep])
-        self.target = (target - self.middle) / self.reach
+        self.scaled = (target - self.middle) / self.reach
         self.rows = self.sampled = int(keep[atoms.sample].sum())
         self.rounding = max(1e-11, (4e-7 * np.abs(target[keep]).mean() / self.reach) ** 2)
         self.weight_cost = np.log(self.rows) / 2 + surcharge
-        self.values = self._first_members(atoms.sample, atoms.weights)
-        self.weights, self.gram = self.values[INTERCEPT], (self.values @ self.values.T).cpu().numpy()
-        self.terms: list[Term] = [(), ()]
-        self.known: set[Term] = {()}
-        self.uses, self.cost = np.zeros((2, atoms.uses.shape[1]), dtype=bool), np.zeros(2)
-        self.extend([(atom,) for atom in range(atoms.plain)])
+        self.weights = self._weights(atoms.sample) * atoms.weights
+        self.intercept, self.target = atoms.plain, atoms.plain + 1
 
-    def _first_members(self, rows: np.ndarray, input_weights: torch.Tensor) -> torch.Tensor:
-        weights = self.keep[rows] / np.maximum(1, np.abs(self.target[rows]) / OUTLYING)
-        return self.atoms.causes.tensor(np.stack([self.target[rows] * weights, weights])) * input_weights
+        self.terms: list[Term] = [(atom,) for atom in range(atoms.plain)]
+        self.known = set(self.terms)
+        self.uses = atoms.uses[: atoms.plain]
+        self.cost = atoms.cost[: atoms.plain] - PRODUCT_COST + self.weight_cost
+        self.gram = atoms.plain_gram(self.weights.square()).cpu().numpy()
+        self.grown = atoms.values.new_empty(0, len(atoms.sample))  # the values of all but the plain atoms
+        self._append(
+            [(), ()], atoms.causes.tensor(np.stack([np.ones(len(atoms.sample)), self.scaled[atoms.sample]]))
+        )
+        self.cost[self.intercept :] = 0
+        self.vanishing = 1e-13 * self.gram[self.intercept, self.intercept]
+
+    def _weights(self, rows: np.ndarray) -> torch.Tensor:
+        return self.atoms.causes.tensor(self.keep[rows] / np.maximum(1, np.abs(self.scaled[rows]) / OUTLYING))
 
     def extend(self, terms: list[Term]) -> None:
-        old, atoms = len(self.terms), self.atoms
+        self._append(terms, products(self.atoms.values, padded(terms, self.atoms.ones)))
+
+    def _append(self, terms: list[Term], values: torch.Tensor) -> None:
+        atoms, old = self.atoms, len(self.terms)
         self.terms += terms
         self.known.update(terms)
-        if len(self.terms) > len(self.values):  # room to grow, so that the rows are seldom copied
-            self.values = torch.cat(
-                [self.values[:old], self.values.new_empty(len(self.terms) + 32, len(self.weights))]
-            )
-        index = padded(terms, atoms.ones)
-        fresh = torch.mul(products(atoms.values, index), self.weights, out=self.values[old : len(self.terms)])
+        start, end = old - atoms.plain, len(self.terms) - atoms.plain
+        if end > len(self.grown):  # with room to spare, so that the rows are seldom copied
+            self.grown, full = values.new_empty(2 * end + 30, values.shape[1]), self.grown
+            self.grown[:start] = full[:start]
+        self.grown[start:end] = values
+        values *= self.weights.square()
         gram = np.empty((len(self.terms),) * 2)
-        gram[:old, :old], gram[old:] = self.gram, (fresh @ self.values[: len(gram)].T).cpu().numpy()
+        gram[:old, :old] = self.gram
+        gram[old:, : atoms.plain] = (values @ atoms.values[: atoms.plain].T).cpu().numpy()
+        gram[old:, atoms.plain :] = (values @ self.grown[:end].T).cpu().numpy()
         gram[:old, old:] = gram[old:, :old].T
-        self.gram, self.uses = gram, np.concatenate([self.uses, atoms.uses[index].any(0)])
-        self.cost = np.concatenate([self.cost, atoms.cost[index].sum(0) - PRODUCT_COST + self.weight_cost])
+        index = padded(terms, atoms.ones)
+        self.gram, self.uses = gram, np.concatenate([self.uses, atoms.uses[index].any(1)])
+        self.cost = np.concatenate([self.cost, atoms.cost[index].sum(1) - PRODUCT_COST + self.weight_cost])
+
+    def values(self, members: np.ndarray, stride: int = 1) -> torch.Tensor:
+        """[members, rows of the sample], unweighted, for members in rising order."""
+        atoms, index = self.atoms, self.atoms.causes.tensor(members)
+        split = int(np.searchsorted(members, atoms.plain))
+        plain = atoms.values[:, ::stride].index_select(0, index[:split])
+        return torch.cat([plain, self.grown[:, ::stride].index_select(0, index[split:] - atoms.plain)])
 
     def is_exact(self, fit: Fit) -> bool:
         return fit.error < 3 * self.rows * self.rounding
+
+    def is_full(self, fit: Fit) -> bool:
+        return fit.crowded and len(fit.terms) >= self._limit(fit)
+
+    def _limit(self, fit: Fit) -> int:
+        return min(MAX_TERMS * (1 + fit.crowded), self.rows // 2)
 
     def solve(self, terms: list[int]) -> Fit:
         cross, size = self.gram.take(terms, 0), self.gram.diagonal()
         whiten = dtrtri(dpotrf(cross.take(terms, 1), lower=1)[0], lower=1)[0]
         explained = whiten @ cross
         left = size - (explained * explained).sum(0)
-        shared = self.gram[TARGET] - explained[:, TARGET] @ explained
+        shared = self.gram[self.target] - explained[:, self.target] @ explained
         floor = self.rows * self.rounding
-        error, half = max(left[TARGET], 0) + floor, max(self.rows - len(terms) - 1, 0) / 2
-        left[left <= 1e-8 * size] = left[TARGET] = np.inf
+        error, half = max(left[self.target], 0) + floor, max(self.rows - len(terms) - 1, 0) / 2
+        left[left <= 1e-8 * size + self.vanishing] = left[self.target] = np.inf
         gains = half * np.log(error / np.maximum(error - shared * shared / left, floor))
-        weights = explained[:, TARGET] @ whiten
+        weights = explained[:, self.target] @ whiten
         losses = (half + 0.5) * np.log1p(weights * weights / (whiten * whiten).sum(0) / error)
         cost = self.cost.take(terms).sum()
         used = self.uses.take(terms, 0).any(0)
@@ -100,7 +133,7 @@ class Pool:
             if price:
                 new = self.uses @ (price * ~(parents | fit.used))
                 merit = np.where(new > 0, (merit - new) / 2, merit)  # the parents at hand go first
-            if merit[best := merit.argmax()] <= 1e-6 or len(terms) >= min(MAX_TERMS, self.rows // 2):
+            if merit[best := merit.argmax()] <= 1e-6 or len(terms) >= self._limit(fit):
                 break
             terms = [*terms, int(best)]
         return fit
@@ -109,33 +142,35 @@ class Pool:
         return (self.rows - len(better.terms)) / 2 * np.log(worse.error / better.error)
 
     def can_overfit(self, fit: Fit, parents: np.ndarray) -> bool:
-        return fit.curved and 8 * np.count_nonzero(~(self.uses @ ~parents)) < self.rows
+        return fit.curved and not fit.crowded and 8 * np.count_nonzero(~(self.uses @ ~parents)) < self.rows
 
     def overfit(self, parents: np.ndarray, also: Sequence[int] = ()) -> Fit:
         """The fit on every term of the parents, paid for or not: what it leaves is not their misfit."""
-        members = np.r_[
-            np.flatnonzero(~(self.uses @ ~parents) & (self.gram.diagonal() > 0))[1:], also
-        ].astype(int)
+        within = ~(self.uses @ ~parents)
+        within[list(also)], within[self.target] = True, False
+        # The shared Gram matrix leaves rounding where a term is zero on the rows that count.
+        members = np.flatnonzero(within & (self.gram.diagonal() > self.vanishing))
         gram = self.gram[np.ix_(members, members)]
         scale = gram.diagonal() ** -0.5
         _, order, rank, _ = dpstrf(gram * scale * scale[:, None], tol=1e-8)
         return self.solve(members[order[:rank] - 1].tolist())
 
-    def residual(self, fit: Fit) -> torch.Tensor:
-        """Weighted, on the sample."""
-        tensor = self.atoms.causes.tensor
-        return tensor(np.append(-fit.weights, 1)) @ self.values.index_select(
-            0, tensor(np.array([*fit.terms, TARGET]))
-        )
+    def residuals(self, fits: list[Fit]) -> torch.Tensor:
+        """[fits, rows of the sample], weighted."""
+        weights = np.zeros((len(fits), len(self.terms)))
+        for row, fit in zip(weights, fits, strict=True):
+            row[self.target], row[fit.terms] = 1, -fit.weights
+        members = np.flatnonzero(weights.any(0))
+        return (self.atoms.causes.tensor(weights[:, members]) @ self.values(members)).mul_(self.weights)
 
     def _chunks(self, members: list[int]) -> Iterator[tuple[np.ndarray, torch.Tensor, torch.Tensor]]:
         """All the rows, a few at a time: their numbers, the members' values, and the inputs' weights."""
         terms, atoms = padded([self.terms[member] for member in members], self.atoms.ones), self.atoms
-        if len(atoms.sample) == len(self.target):
+        if len(atoms.sample) == len(self.keep):
             yield atoms.sample, products(atoms.values, terms), atoms.weights
             return
-        for start in range(0, len(self.target), CHUNK):
-            rows = np.arange(start, min(start + CHUNK, len(self.target)))
+        for start in range(0, len(self.keep), CHUNK):
+            rows = np.arange(start, min(start + CHUNK, len(self.keep)))
             values, weights = atoms.evaluate(rows)
             yield rows, products(values, terms), weights
 
@@ -146,17 +181,16 @@ class Pool:
 
     def take_all_rows(self, fits: list[Fit]) -> bool:
         """Replace the sample's Gram matrix by that of all rows, for the plain terms and those of `fits`."""
-        if len(self.atoms.sample) == len(self.target):
+        if len(self.atoms.sample) == len(self.keep):
             return False
-        members = sorted({*range(2 + self.atoms.plain), *(term for fit in fits for term in fit.terms)})
-        gram = self.values.new_zeros(len(members), len(members))
+        members = sorted({*range(self.target + 1), *(term for fit in fits for term in fit.terms)})
+        gram = self.grown.new_zeros(len(members), len(members))
         for rows, values, input_weights in self._chunks(members):
-            first = self._first_members(rows, input_weights)
-            values *= first[INTERCEPT]
-            values[TARGET] = first[TARGET]
+            values[self.target] = self.atoms.causes.tensor(self.scaled[rows])
+            values *= self._weights(rows) * input_weights
             gram.addmm_(values, values.T)
         self.gram = np.zeros_like(self.gram)
         self.gram[np.ix_(members, members)] = gram.cpu().numpy()
         self.rows, self.frozen = int(self.keep.sum()), True
-        self.cost[2:] += np.log(self.rows / self.sampled) / 2
+        self.cost[self.cost > 0] += np.log(self.rows / self.sampled) / 2
         return True

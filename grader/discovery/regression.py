@@ -6,26 +6,28 @@ More terms in the parents at hand are cheap and a new parent is dear, so misfit 
 import numpy as np
 import torch
 
-from grader.discovery.atoms import PRODUCT_COST, Atoms, Bank, Term
-from grader.discovery.pool import INTERCEPT, MAX_TERMS, Fit, Pool
+from grader.discovery.atoms import PRODUCT_COST, Atoms, Bank, Term, singles
+from grader.discovery.pool import MANY_PARENTS, MAX_TERMS, Fit, Pool
 
 MAX_ORDER = 6
 ROUNDS = 10
 SHORTLIST = 16
 PROBE_ROWS = 256
-MANY_PARENTS = 12
 ENTRY = 3.0
+TOLL = 0.15
 QUIET = 1e-3
 NEAR_MISS = 3.0
 MANY_ATOMS = 600
+CROWD = 20
 
 
 class Regression:
     """`target` has a value for every row; only those under `keep` count."""
 
     def __init__(self, atoms: Atoms, target: np.ndarray, keep: np.ndarray, surcharge: float = 0.0) -> None:
-        self.atoms, self.pool = atoms, Pool(atoms, target, keep, surcharge)
-        self.fit = self.pool.solve([INTERCEPT])
+        self.atoms, self.pool, self.is_spread = atoms, Pool(atoms, target, keep, surcharge), surcharge > 0
+        self.fit = self.flat = self.pool.solve([self.pool.intercept])
+        self.full = False  # so many parents that the weaker ones get no term
         self.rivals: dict[bytes, Fit] = {}
 
     @property
@@ -34,16 +36,16 @@ class Regression:
 
     @property
     def determined(self) -> bool:
-        return self.fit.error < 1e-3 * self.pool.solve([INTERCEPT]).error
+        return self.fit.error < 1e-3 * self.flat.error
 
     @property
     def noisy(self) -> bool:
         """Whether the residuals are noise, and not rounding or what the terms could not reach."""
-        return not self.exact and len(self.fit.terms) < MAX_TERMS - 4
+        return not self.exact and not self.fit.crowded and len(self.fit.terms) < 0.75 * MAX_TERMS
 
-    def is_linear(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> bool:
-        self.fit = self.pool.select(self.fit, parents, candidates, price)
-        return self.exact
+    def is_linear(self, candidates: np.ndarray) -> bool:
+        """Whether the target is exactly linear. To be asked before any term is grown."""
+        return self.pool.is_exact(self.pool.overfit(candidates))
 
     def predict(self) -> tuple[np.ndarray, float]:
         """The fitted value for every row, and how far from it a row may lie."""
@@ -55,64 +57,69 @@ class Regression:
         def total(fit: Fit) -> float:
             return fit.length + price * (fit.used & ~parents).sum()
 
-        fit = self._grow(self.fit, parents, candidates, price, ROUNDS, screen=not pool.surcharge)
+        fit = self._grow(self.fit, parents, candidates, price, ROUNDS, screen=not self.is_spread)
         # An early choice may be a stand-in for factors that it kept out.
-        for parent in np.flatnonzero(fit.used & ~parents) if fit.used.sum() <= MANY_PARENTS else ():
+        for parent in np.flatnonzero(fit.used & ~parents) if not fit.crowded else ():
             others = _without(candidates, parent)
             rival = pool.select(fit, parents, others, price)
             if (rival.used & ~fit.used).any():
                 rival = self._grow(rival, parents, others, price, 3)
             if total(rival) < total(fit):
                 fit = self._grow(rival, parents, candidates, price, ROUNDS)
-        self.fit = fit
+        self.fit, self.full = fit, fit.used.sum() > CROWD
         return parents | fit.used
 
     def evidence(self, parents: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         pool = self.pool
         fit = self.rivals.get(parents.tobytes(), self.fit)
-        fit = self._grow(fit, parents, parents, 0, ROUNDS * (fit is not self.fit))
+        fit = self._grow(fit, parents, parents, 0, ROUNDS * (fit is not self.fit and not fit.crowded))
         gains = (
             np.minimum(fit.gains, pool.overfit(parents).gains)
             if pool.can_overfit(fit, parents)
             else fit.gains
         )
+        gains = gains * (not pool.is_exact(fit) and not self.full)
+        new = pool.uses & ~parents  # a term speaks for a factor in it, if it needs no other new one
         net = np.where(
-            (pool.uses & ~parents).sum(1) <= 1, gains * (not pool.is_exact(fit)) - pool.cost, -np.inf
+            pool.uses & (new.sum(1, keepdims=True) == new), (gains - pool.cost)[:, None], -pool.cost.max()
         )
-        net = np.where(pool.uses, net[:, None], -pool.cost.max())
         evidence = net.max(0)
         for parent in np.flatnonzero(parents & ~fit.used & (evidence > 0)):  # kept out by the limit on terms
             if fit.gains[term := int(net[:, parent].argmax())] > 0:
                 fit = pool.solve([*fit.terms, term])
         self.fit, self.rivals = fit, {}
-        for parent in np.flatnonzero(fit.used):
-            evidence[parent] = self._defend(parent, _without(parents, parent))
+        if used := np.flatnonzero(fit.used).tolist():
+            saved, spent, structure = np.array([self._defend(parent, parents) for parent in used]).T
+            entry = np.minimum(spent, pool.weight_cost + ENTRY)  # this much of the cost is owed in full
+            doubt = 1.0 if self.exact else structure * self._inflation(list(self.rivals.values()))
+            evidence[used] = np.minimum(saved - spent, (saved - spent + entry) / doubt - entry)
         return evidence
 
-    def _defend(self, parent: int, others: np.ndarray) -> float:
-        """The evidence for a parent in use: what is lost when the fit is made again from the others."""
-        pool, fit = self.pool, self.fit
-        rival = pool.select(fit, others, others, 0)
-        close = fit.curved and rival.error < (1e3 if self.exact else 2) * fit.error
-        if close and fit.used.sum() <= MANY_PARENTS and fit.error < QUIET * pool.rows:
+    def _defend(self, parent: int, parents: np.ndarray) -> tuple[float, float, float]:
+        """Fit again without a parent. Returns the nats it saves, those it costs, and a yardstick for them."""
+        pool, fit, others = self.pool, self.fit, _without(parents, parent)
+        own = [term for term in fit.terms if pool.uses[term, parent]]
+        if fit.crowded:
+            rival = pool.solve([term for term in fit.terms if term not in own])
+        else:
+            rival = pool.select(fit, others, others, 0)
+        close = fit.curved and not fit.crowded and rival.error < (1e3 if self.exact else 2) * fit.error
+        quiet = fit.error < QUIET * pool.rows
+        if close and quiet:
             rival = self._grow(rival, others, others, 0, 3)
         self.rivals[others.tobytes()] = rival
-        spent, saved = fit.cost - rival.cost, pool.saving(rival, fit)
+        saved, spent, structure = pool.saving(rival, fit), fit.cost - rival.cost, 1.0
         if self.exact:  # so near to rounding, only a large difference is real
-            return saved - spent if rival.error > 10 * fit.error else min(-spent, -pool.weight_cost)
-        structure = 1.0
+            return (saved, spent, 1) if rival.error > 10 * fit.error else (0, pool.weight_cost, 1)
         if close and pool.can_overfit(fit, others):
-            own = [term for term in fit.terms if pool.uses[term, parent]]
             rich = pool.overfit(others, own)
-            beyond = pool.saving(pool.overfit(others), rich)
-            # Where any term at all would save many nats, residuals are misfit, and that is the yardstick.
-            structure = max(1.0, pool.saving(fit, rich) / max(len(rich.terms) - len(fit.terms), 1))
-            if beyond - pool.cost[own].sum() < saved - spent:
-                spent, saved = pool.cost[own].sum(), beyond
-        if saved < spent:
-            return saved - spent
-        entry = min(spent, pool.weight_cost + ENTRY)  # this much of the cost is owed in full
-        return (saved - spent + entry) / (structure * self._inflation(fit, rival)) - entry
+            beyond = pool.saving(pool.overfit(others), rich), pool.cost[own].sum()
+            saved, spent = min((saved, spent), beyond, key=lambda pair: pair[0] - pair[1])
+            # Where any term at all would save many nats, the residuals are misfit, and set the scale.
+            structure = max(1.0, pool.saving(fit, rich) / max(1.5 * (len(rich.terms) - len(fit.terms)), 1))
+        if quiet and not self.noisy:
+            saved -= TOLL * pool.rows / 2
+        return saved, spent, structure
 
     def _grow(
         self,
@@ -128,24 +135,21 @@ class Regression:
         plain = np.arange(atoms.ones + 1) < atoms.plain
         allowed = atoms.uses @ candidates
         fit = pool.select(fit, parents, candidates, price)
-        for _ in range(rounds if allowed.any() and not pool.frozen else 0):
-            if pool.is_exact(fit):
+        for done in range(rounds if allowed.any() and not pool.frozen else 0):
+            if pool.is_exact(fit) or pool.is_full(fit) or (done > 1 and fit.crowded):
                 break
             paid = atoms.uses @ (parents | fit.used)
             cost = np.where(allowed, atoms.cost + price * ~paid, np.inf)
             cost[atoms.ones] = 0
-            stems = [pool.terms[term] for term in fit.terms]
-            stems += [(atom,) for atom in np.flatnonzero(plain & paid)[:MANY_PARENTS].tolist()]
+            strongest = np.argsort(-fit.losses)[: MANY_PARENTS if fit.crowded else None]
+            stems = [(), *(pool.terms[fit.terms[index]] for index in strongest)]
+            stems += [] if fit.crowded else singles(plain & paid)[:MANY_PARENTS]
             left = Bank.of(atoms.rough, list(dict.fromkeys(stems)))
-            right = atoms.bank(
-                tuple(np.flatnonzero(allowed & (plain | paid | (atoms.ones < MANY_ATOMS))).tolist())
-            )
-            residual = (pool.residual(fit) * pool.weights / (fit.error / pool.rows) ** 0.5).float()
-            novelty = (
-                self._novelty(fit, left, right) if fit.curved and fit.used.sum() <= MANY_PARENTS else 1.0
-            )
+            right = atoms.bank(allowed & plain if fit.crowded and atoms.ones > MANY_ATOMS else allowed)
+            residual = (pool.residuals([fit])[0] * pool.weights / (fit.error / pool.rows) ** 0.5).float()
+            novelty = self._novelty(fit, left, right) if fit.curved and not fit.crowded else 1.0
             terms = self._shortlist(residual, left, right, cost, novelty)
-            if screen:  # for parents that act only together
+            if screen and not fit.crowded:  # for parents that act only together
                 terms += self._shortlist(residual, atoms.monomials, atoms.monomials, cost, 1.0)
                 screen = False
             if not terms:
@@ -164,7 +168,7 @@ class Regression:
         # A sandwich variance, so that a term cannot shine by matching a few large residuals.
         variance = (left.squares * residual.square()) @ right.squares.T
         merit = match.square_().div_(variance.mul_(2 * novelty).add_(1e-20)).cpu().numpy()
-        merit = (merit - cost[left.atoms].sum(0)[:, None] - cost[right.atoms].sum(0)).ravel()
+        merit = (merit - cost[left.atoms].sum(1)[:, None] - cost[right.atoms].sum(1)).ravel()
         best = np.flatnonzero(merit > self.pool.weight_cost - PRODUCT_COST - NEAR_MISS)
         best = best[np.argsort(-merit[best])[: 6 * SHORTLIST]]
         pairs = (divmod(index, len(right.terms)) for index in best.tolist())
@@ -174,26 +178,23 @@ class Regression:
     def _novelty(self, fit: Fit, left: Bank, right: Bank) -> torch.Tensor:
         """For each product, the share of it that the fit's terms lack, judged on a few rows."""
         stride = max(1, self.pool.rows // PROBE_ROWS)
-        first = left.values[:, ::stride] * self.pool.weights[::stride].float()
-        second = right.values[:, ::stride].contiguous().T
-        basis = torch.linalg.qr(self.pool.values[fit.terms, ::stride].T).Q.T.float()
+        weights = self.pool.weights[::stride]
+        first, second = left.values[:, ::stride] * weights.float(), right.values[:, ::stride].contiguous().T
+        basis = torch.linalg.qr((self.pool.values(np.sort(fit.terms), stride) * weights).T).Q.T.float()
         shared = ((basis[:, None] * first).flatten(0, 1) @ second).square_().view(len(basis), len(first), -1)
         return (1 - shared.sum(0) / (first.square() @ second.square() + 1e-20)).clamp_(min=1e-4)
 
-    def _inflation(self, fit: Fit, rival: Fit) -> float:
-        """How far a gain overstates its case, by resting on a few rows or on rows that are alike."""
-        pool = self.pool
-        residual, before = pool.residual(fit), pool.residual(rival)
-        change = before - residual
-        uneven = float(
-            (before * change).square().sum() * pool.sampled / (before @ before * (change @ change) + 1e-300)
-        )
-        score = residual * change
-        memory = float(score[1:] @ score[:-1] / (score @ score + 1e-300)) - 2 / pool.sampled**0.5
-        memory = min(max(memory, 0), 0.9)
+    def _inflation(self, rivals: list[Fit]) -> np.ndarray:
+        """How far each gain overstates its case, by resting on a few rows or on rows that are alike."""
+        pool, residuals = self.pool, self.pool.residuals([self.fit, *rivals])
+        change = residuals[1:] - residuals[0]
+        before, change_size, score = residuals[1:].square(), change.square(), residuals[0] * change
+        uneven = pool.sampled * (before * change_size).sum(1) / (before.sum(1) * change_size.sum(1) + 1e-300)
+        memory = (score[:, 1:] * score[:, :-1]).sum(1) / (score.square().sum(1) + 1e-300)
+        memory = (memory - 2 / pool.sampled**0.5).clamp(0, 0.9)
         # Terms were grown on the sample alone, so the other rows show misfit as well as weak edges.
-        unfitted = (pool.rows / pool.sampled) ** 0.5 if fit.curved else 1.0
-        return max(1.0, uneven) * (1 + memory) / (1 - memory) * unfitted
+        unfitted = (pool.rows / pool.sampled) ** 0.5 if self.fit.curved else 1.0
+        return (uneven.clamp(min=1) * (1 + memory) / (1 - memory)).cpu().numpy() * unfitted
 
     def confirm(self) -> bool:
         """Weigh the terms found on the sample on all the rows, if there are more."""
@@ -205,7 +206,7 @@ class Regression:
         """The same search for the size of the residuals."""
         pool, sample = self.pool, self.atoms.sample
         size, keep = np.zeros(len(pool.keep)), np.zeros_like(pool.keep)
-        size[sample] = (pool.residual(self.fit).abs() / pool.weights.clamp(min=1e-30)).cpu().numpy()
+        size[sample] = (pool.residuals([self.fit])[0].abs() / pool.weights.clamp(min=1e-30)).cpu().numpy()
         keep[sample] = pool.keep[sample]
         ceiling = np.sort(size[keep])[int(0.98 * pool.sampled)]
         return Regression(self.atoms, np.minimum(size, ceiling), keep, surcharge=2.0)

@@ -5,7 +5,7 @@ import torch
 
 from grader.discovery.causes import Causes
 
-MAX_FEATURES = 320
+MAX_FEATURES = 256
 MAX_ROWS = 2**14
 NEWTON_STEPS = 3
 PRIOR_PRECISION = 0.5
@@ -27,7 +27,7 @@ class Features:
         matrix[:, -1], start = 3, 0
         for (column, codes), width in zip(self.causes.codes.items(), self.widths, strict=True):
             if self.causes.categorical[column]:
-                matrix[np.arange(len(rows)), start + codes[rows]] = 1
+                matrix[np.arange(len(rows)), start + codes[rows].astype(int)] = 1
             else:
                 matrix[:, start] = 4 * (codes[rows] / codes.max() - 0.5)
             start += width

@@ -32,7 +32,7 @@ class Views:
 
     @cached_property
     def _questions_and_features(self) -> tuple[Questions, Features]:
-        return Questions(self.causes), Features(self.causes)
+        return Questions.of(self.causes), Features(self.causes)
 
     def labels(self, rows: np.ndarray, labels: np.ndarray) -> Labels:
         return Labels(*self._questions_and_features, self.indicators, rows, labels)
