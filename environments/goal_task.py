@@ -22,7 +22,7 @@ class GoalTask(gymnasium.Env, ABC):
     A subclass draws starts and goals, which is all that the phase may change, and gives the mechanisms.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
     splits: ClassVar[tuple[str, ...]] = ("iid", "spurious", "composition")
 
     factors: Factors

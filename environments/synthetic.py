@@ -23,7 +23,7 @@ STEPS_PICTURED = 60
 class Synthetic(gymnasium.Env):
     """s' ~ Normal(h(s, a), diagonal covariance), from a standard normal start."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
 
     def __init__(
         self,

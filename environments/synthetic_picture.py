@@ -1,4 +1,4 @@
-"""Synthetic's picture: a row for each state, with its parents on the left and its recent values on the right."""
+"""Synthetic's picture: a row for each state, with its parents and its recent values."""
 
 from collections.abc import Sequence
 

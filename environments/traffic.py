@@ -32,7 +32,7 @@ def reward(observation: Any, action: Any, next_observation: Any) -> Any:
 class Traffic(gymnasium.Env):
     """Every 5 s, keep the phase (0) or switch (1). With `controller="actuated"`, SUMO decides instead."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
 
     def __init__(
         self, max_steps: int = 200, controller: str = "agent", render_mode: str | None = None

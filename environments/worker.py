@@ -15,7 +15,7 @@ _LAUNCH = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve
 
 
 class Worker:
-    """The process ends on `close`, on garbage collection, and when its parent dies and so closes its input."""
+    """The process ends on `close`, on garbage collection, and when the parent's death closes its input."""
 
     def __init__(self, module: str, name: str, *arguments: Any) -> None:
         command = [sys.executable, "-c", _LAUNCH, *map(str, sys.path)]

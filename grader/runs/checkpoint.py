@@ -51,9 +51,17 @@ def check_format(snapshot: Mapping[str, Any]) -> None:
         raise InputError(f"this run has format {snapshot['format']}; upgrade grader-rl to open it")
 
 
+def new_agent(task: Task, config: Config) -> Agent:
+    if config.method != "model-free":
+        return Agent(task, config)
+    from grader.model_free.agent import ModelFreeAgent  # needs an extra
+
+    return ModelFreeAgent(task, config)
+
+
 def agent_of(snapshot: Mapping[str, Any]) -> Agent:
     plain = snapshot["agent"]
-    return Agent(Task.from_plain(plain["task"]), Config.parse(plain["config"])).restore(plain)
+    return new_agent(Task.from_plain(plain["task"]), Config.parse(plain["config"])).restore(plain)
 
 
 def load(path: str | Path, env: gymnasium.Env | None = None, reward: RewardFunction | None = None) -> Agent:

@@ -13,6 +13,7 @@ from grader.errors import InputError
 from grader.graph import Graph, edge_mask
 from grader.making import EnvMaker, import_named
 from grader.replay import Replay
+from grader.runs.checkpoint import new_agent
 from grader.task import Task, attribute
 from grader.training.handover import inherit
 from grader.training.learner import Learner
@@ -52,7 +53,7 @@ def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) ->
     """An untrained agent for the environment, and its true graph if it has one over the same factors."""
     env = make()
     try:
-        agent = Agent(Task.of(env, config.factors.state, config.factors.action), config)
+        agent = new_agent(Task.of(env, config.factors.state, config.factors.action), config)
         agent.attach(env)
         truth = attribute(env, "true_graph")
     finally:
@@ -69,6 +70,10 @@ def assemble(
     agent: Agent, make: EnvMaker | None, truth: Graph | None, logged: Replay | None = None
 ) -> Learner:
     config, task = agent.config, agent.task
+    if config.method == "model-free":
+        from grader.model_free.learner import ModelFreeLearner  # needs an extra
+
+        return ModelFreeLearner(agent, make)
     given = None
     if config.start is not None:
         logged, given = inherit(config.start, task)

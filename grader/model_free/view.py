@@ -1,0 +1,87 @@
+"""Any task in the few spaces that Stable-Baselines3 takes."""
+
+from itertools import count
+from math import prod
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from grader.acting.envs import Separate
+from grader.acting.goals import GoalTest
+from grader.acting.rollout import Rollout
+from grader.codec import MAX_LEVELS, Codec
+from grader.errors import InputError
+from grader.seeds import derive
+from grader.task import ACHIEVED, Task
+
+DESIRED = "desired_goal"
+
+
+def observation_space(task: Task) -> spaces.Dict:
+    rows = observe(task, np.zeros(task.factors.state_width), np.zeros(len(task.goal_levels)))
+    return spaces.Dict({key: spaces.Box(-np.inf, np.inf, row.shape) for key, row in rows.items()})
+
+
+def observe(task: Task, state: np.ndarray, goal: np.ndarray) -> dict[str, np.ndarray]:
+    """From one state row and goal row, or a batch."""
+    parts = {"observation": state[..., : task.states.width]}
+    if task.goals is not None:
+        parts |= {ACHIEVED: state[..., task.states.width :], DESIRED: goal}
+    return {key: part.astype(np.float32) for key, part in parts.items()}
+
+
+def action_space(actions: Codec) -> spaces.Box | spaces.Discrete:
+    if not actions.levels.any():
+        return spaces.Box(-1, 1, (actions.width,))
+    if not actions.levels.all():
+        raise InputError("the model-free method needs actions that are all continuous or all categorical")
+    if (combinations := prod(actions.levels.tolist())) > MAX_LEVELS:
+        raise InputError(
+            f"the model-free method rates every action, and there are {combinations:,}; "
+            f"the limit is {MAX_LEVELS:,}"
+        )
+    return spaces.Discrete(combinations)
+
+
+def action_rows(actions: Codec, chosen: np.ndarray) -> np.ndarray:
+    """From a batch in `action_space`."""
+    if actions.levels.any():
+        return np.stack(np.unravel_index(chosen, actions.levels.tolist()), axis=1).astype(float)
+    return actions.low + (chosen + 1) / 2 * (actions.high - actions.low)
+
+
+class View(gymnasium.Env):
+    """Steps through a `Rollout`, so seeds, success and time limits mean what they do for other methods."""
+
+    def __init__(self, task: Task, env: gymnasium.Env, goal_test: GoalTest | None, seed: int) -> None:
+        self.task, self.goal_test = task, goal_test
+        self.observation_space, self.action_space = observation_space(task), action_space(task.actions)
+        numbers, best = count(), goal_test and goal_test.best
+        self.rollout = Rollout(
+            task, Separate([env]), lambda _: next(numbers), lambda n: derive(seed, "train", n), best
+        )
+        self.returns: list[float] = []
+        self.success_ends_episode = True
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.rollout.start_episodes()
+        episode = self.rollout.running[0]
+        return observe(self.task, episode.state, episode.goal), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        [move] = self.rollout.advance(lambda _: action_rows(self.task.actions, np.array([action])), 1)
+        episode = move.episode
+        self.success_ends_episode &= move.terminated or not move.success
+        if episode.over:
+            self.returns.append(episode.total_reward)
+        truncated = episode.over and not move.terminated
+        return observe(self.task, move.after, episode.goal), move.reward, move.terminated, truncated, {}
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> np.ndarray:
+        assert self.goal_test is not None
+        return self.goal_test(achieved.astype(float), desired.astype(float))
+
+    def close(self) -> None:
+        self.rollout.envs.close()
