@@ -1,5 +1,7 @@
 """Systems with known graphs, as transitions, for the discovery benchmarks."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 from scipy.special import expit
@@ -11,9 +13,16 @@ from grader.transitions import Transitions
 
 FAMILIES = ("linear", "sigmoid", "product")
 # From the equations of motion. CartPole: x, x', theta, theta', force. Pendulum: cos, sin, theta', torque.
+# Under random actions the pole falls long before the cart leaves the track; the angle's size follows from cos.
 CONTROL = {
-    "CartPole-v1": {"s0": "s0 s1", "s1": "s1 s2 s3 a0", "s2": "s2 s3", "s3": "s2 s3 a0"},
-    "Pendulum-v1": {"s0": "s0 s1 s2 a0", "s1": "s0 s1 s2 a0", "s2": "s1 s2 a0"},
+    "CartPole-v1": {
+        "s0": "s0 s1",
+        "s1": "s1 s2 s3 a0",
+        "s2": "s2 s3",
+        "s3": "s2 s3 a0",
+        "terminated": "s2 s3",
+    },
+    "Pendulum-v1": {"s0": "s0 s1 s2 a0", "s1": "s0 s1 s2 a0", "s2": "s1 s2 a0", "reward": "s0 s2 a0"},
 }
 
 
@@ -64,26 +73,32 @@ def random_system(family, rows, seed, states=10, actions=2, episode=350, noise=1
     return data, Graph.certain(factors, mask).edges
 
 
-def random_steps(name, rows, seed, **options):
+def random_steps(name, rows, seed, outcome=None, **options):
     """Steps of a Gymnasium environment under random actions, and its true edges where they are known."""
     with gym.make(name, **options) as env:
         goal = isinstance(env.observation_space, gym.spaces.Dict)
         space = env.observation_space["observation"] if goal else env.observation_space
         states, actions = Codec.from_space(space, "observation"), Codec.from_space(env.action_space, "action")
         factors = getattr(env.unwrapped, "factors", None) or Factors.from_codecs(states, actions)
+        if outcome:
+            factors = replace(factors, outcome=(Factor(outcome, (0,), (2 * (outcome == "terminated"),)),))
         env.action_space.seed(seed)
         observation, episode, steps = env.reset(seed=seed)[0], 0, []
         for _ in range(rows):
             action = env.action_space.sample()
             before = states.encode(observation["observation"] if goal else observation)
-            observation, _, terminated, truncated, _ = env.step(action)
+            observation, reward, terminated, truncated, _ = env.step(action)
             after = states.encode(observation["observation"] if goal else observation)
+            if outcome:
+                after = np.r_[after, np.float32(reward if outcome == "reward" else terminated)]
             steps.append((np.r_[before, actions.encode(action)], after, episode))
             if terminated or truncated:
                 observation, episode = env.reset()[0], episode + 1
-        truth = {
-            (cause, effect) for effect, causes in CONTROL.get(name, {}).items() for cause in causes.split()
-        }
-        return Transitions(factors, *map(np.array, zip(*steps, strict=True))), (
-            env.unwrapped.true_graph.edges if goal else truth
-        )
+        if hasattr(env.unwrapped, "true_graph"):
+            truth = env.unwrapped.true_graph.edges
+        else:
+            laws = CONTROL.get(name, {})
+            truth = {
+                (cause, effect) for effect in factors.effects.names for cause in laws.get(effect, "").split()
+            }
+    return Transitions(factors, *map(np.array, zip(*steps, strict=True))), truth

@@ -11,7 +11,7 @@ from grader.discovery.causes import Causes
 
 Term = tuple[int, ...]  # sorted atom numbers; () is the intercept
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles at which a column may bend or jump
-SMOOTH_COSTS, KNOT_COST = (1.5, 2.0, 2.0), 3.5  # nats to name a curve
+SMOOTH_COSTS, KNOT_COST = (1.5, 2.0, 2.0, 3.5), 3.5  # nats to name a curve
 KNOTTED_COLUMNS = 64  # with more columns than this, only the smooth curves are offered
 PRODUCT_COST = 1.5
 OUTLYING = 3.0  # in units of half the central 90% range
@@ -61,9 +61,13 @@ class Atoms:
         places = [int(q * len(sample)) for q in KNOTS if len(self.numeric) <= KNOTTED_COLUMNS]
         knots = (np.sort(numbers)[:, places] - self.middle) / self.reach
         self.knots = causes.tensor(knots.clip(-OUTLYING, OUTLYING)[..., None])
+        self.low, self.high = (
+            causes.tensor(((end[:, None] - self.middle) / self.reach)[..., None])
+            for end in (numbers.min(1), numbers.max(1))
+        )
         self.centres: torch.Tensor | None = None
         self.slopes: torch.Tensor | None = None
-        self.values, self.weights = self.evaluate(sample)
+        self.values, self.weights = self.evaluate(causes.inputs[sample])
         self.rough = self.values.float()
 
         curve_costs = [*SMOOTH_COSTS, *[KNOT_COST] * 2 * len(places)]
@@ -79,14 +83,16 @@ class Atoms:
     def evaluate(self, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """The atoms, [atoms + 1, rows] with ones last, and row weights that tame outlying inputs."""
         causes = self.causes
-        inputs = causes.inputs[rows].T
+        inputs = rows.T
         line = causes.tensor((inputs[self.numeric] - self.middle) / self.reach)[:, None]
         ones = line.new_ones(1, len(rows))
         weights = 1 / torch.cat([line[:, 0].abs() / OUTLYING, ones]).amax(0)
         flags = np.array([inputs[column] == level for column, level in self.levels]).reshape(-1, len(rows))
         held = line.clamp(-OUTLYING, OUTLYING)
         smooth = torch.tanh(held / 1.5).square(), torch.tanh(2 * held), torch.sin(4 * held)
-        curves = torch.cat([*smooth, (held - self.knots).abs(), held > self.knots], 1)
+        # The arcsine over a column's range turns a cosine back into its angle.
+        angle = torch.asin(((2 * held - self.low - self.high) / (self.high - self.low + 1e-300)).clamp(-1, 1))
+        curves = torch.cat([*smooth, angle, (held - self.knots).abs(), held > self.knots], 1)
         # A curve keeps only what its column's line lacks, so that its correlation is a fair guide.
         if self.slopes is None:
             centred = (held - held.mean(2, keepdim=True)).mT

@@ -52,6 +52,7 @@ class Causes:
     def __init__(self, data: Transitions, device: torch.device) -> None:
         side = data.factors.causes
         self.device, self.side, self.inputs = device, side, data.inputs
+        self.next_states = data.targets[:, : data.factors.state_width]
         self.columns = np.flatnonzero((data.inputs != data.inputs[0]).any(0))
         self.categorical = side.levels > 0
         self.uses = np.eye(len(side.names), dtype=bool)[side.owner]  # [columns, factors]
@@ -70,7 +71,20 @@ class Causes:
             codes[column] = numbered.astype(np.uint8)
         return codes
 
-    @cached_property
+    def projections(self) -> list[tuple[list[int], np.ndarray]]:
+        """Columns and weights that give a next value exactly, such as x + v dt. Events often hang on one."""
+        numeric = self.columns[~self.categorical[self.columns]]
+        rows = slice(None, None, len(self.inputs) // 512 + 1)
+        inputs, after = self.inputs[rows, numeric].astype(float), self.next_states[rows].astype(float)
+        if not 1 < len(numeric) <= min(MAX_RELATIONS, len(inputs) // 4):
+            return []
+        inputs, after, scale = inputs - inputs.mean(0), after - after.mean(0), inputs.std(0) + 1e-300
+        weights = np.linalg.lstsq(inputs / scale, after, rcond=1e-6)[0]
+        exact = (after - inputs / scale @ weights).std(0) < 1e-5 * after.std(0)
+        used = np.abs(weights) > 1e-4 * after.std(0)
+        chosen = np.flatnonzero(exact & (used.sum(0) > 1))
+        return [(numeric[used[:, c]].tolist(), (weights[:, c] / scale)[used[:, c]]) for c in chosen]
+
     def relations(self) -> list[tuple[int, int]]:
         """Pairs of like columns, such as two bodies' x: what matters is often how they compare."""
         side, inputs = self.side, self.inputs[:: len(self.inputs) // 1024 + 1]

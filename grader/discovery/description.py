@@ -50,7 +50,9 @@ class Description:
             relative.add_labels(after != before, rows)
             relative.add_labels(after, rows[after != before])
             length = sum(part.length(relative.parents) for part in relative.parts if isinstance(part, Labels))
-            saved = direct.tree.lengths((self.effect.candidates & ~self.effect.itself)[None])[0, 0] - length
+            others = ~self.effect.itself
+            rival = direct.tree.lengths((self.effect.candidates & others)[None])[0, 0]
+            saved = min(rival, direct.length(relative.parents & others)) - length
             if saved > self.price:
                 self.parts, self.parents = self.parts + relative.parts, relative.parents
                 self.inherited += saved
@@ -65,7 +67,7 @@ class Description:
         steps = []
         if before is not None:
             tolerance += 2.5e-7 * np.abs(before)
-            rest = rows[~ruled] if len(values) < FEW_VALUES and not ruled.all() else rows
+            rest = rows[~ruled] if not ruled.all() else rows
             for step in _recurring((after - before)[rest], tolerance[rest])[0]:
                 hits, chance = (
                     np.abs(after - past - step) <= 2 * tolerance for past in (before, _unrelated(before))
@@ -113,7 +115,9 @@ def _recurring(values: np.ndarray, tolerance: np.ndarray) -> tuple[list[float], 
     ordered, slack = values[order], tolerance[order]
     starts = np.flatnonzero(np.r_[True, np.diff(ordered) > slack[1:] + slack[:-1]])
     counts = np.diff(np.r_[starts, len(values)])
-    beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
+    beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0]).clip(
+        max=np.sort(counts)[9 * len(counts) // 10]
+    )
     stands_out = counts > (0 if len(counts) <= min(FEW_VALUES, len(values) // 4) else 3 * beside + 2)
     chosen = np.argsort(-counts * stands_out, kind="stable")[: min(MAX_RULES, stands_out.sum())]
     hit = np.empty(len(values), dtype=bool)

@@ -12,7 +12,8 @@ from grader.discovery.tree import SPLIT_COST, Questions, Tree
 
 MAX_CLASSES = 32
 WIDE = 48
-LUCK, SMALL_TREE = 0.1, 30.0
+LUCK, SURE_SIZE = 1.2, 30.0
+DOUBT = 15.0
 IDLE_SPLIT = SPLIT_COST + np.log(4)
 
 
@@ -72,11 +73,14 @@ class Labels:
         sets = np.vstack([parents, parents ^ np.eye(len(parents), dtype=bool)[candidates]])
         inside, own = parents[candidates], np.arange(1, len(sets))
         larger, smaller = np.where(inside, 0, own), np.where(inside, own, 0)
-        (tree, mixed), other = self.tree.lengths(sets).T, self._other_lengths(sets)
-        # Greedy growth is partly luck, the more so the larger the tree. So a factor gets little credit for
-        # making a tree smaller without making it purer, and must save more than a share of a large one.
-        size = tree - mixed
-        luck = LUCK * np.maximum(size[larger] - SMALL_TREE, 0) + 0.75 * np.maximum(
+        trees, other = self.tree.lengths(sets), self._other_lengths(sets)
+        if self.tree.questions.unordered < len(self.tree.questions.asked) and not self.wide:
+            for doubtful in own[inside & (np.abs(trees[1:, 0] - trees[0, 0] - DOUBT) < DOUBT)]:
+                trees[doubtful] = self.tree.polished(sets[doubtful])
+        # Greedy growth is partly luck, the more so the larger the tree. So a factor must save more in a
+        # large tree, and gets little credit for making a tree smaller without making it purer.
+        tree, size = trees[:, 0], trees[:, 0] - trees[:, 1]
+        luck = LUCK * np.maximum(size[larger] - SURE_SIZE, 0) ** 0.5 + 0.75 * np.maximum(
             size[smaller] - size[larger], 0
         )
         saved = np.minimum(tree, other)[smaller] - np.minimum(tree[larger] + luck, other[larger])

@@ -67,6 +67,11 @@ class Pool:
     def extend(self, terms: list[Term]) -> None:
         self._append(terms, products(self.atoms.values, padded(terms, self.atoms.ones)))
 
+    def add_proxies(self, values: torch.Tensor, uses: np.ndarray) -> None:
+        """Members that only `overfit` may use, as functions of the factors under `uses`."""
+        self._append([()] * len(values), values)
+        self.uses[-len(values) :], self.cost[-len(values) :] = uses, np.inf
+
     def _append(self, terms: list[Term], values: torch.Tensor) -> None:
         atoms, old = self.atoms, len(self.terms)
         self.terms += terms
@@ -171,8 +176,14 @@ class Pool:
             return
         for start in range(0, len(self.keep), CHUNK):
             rows = np.arange(start, min(start + CHUNK, len(self.keep)))
-            values, weights = atoms.evaluate(rows)
+            values, weights = atoms.evaluate(atoms.causes.inputs[rows])
             yield rows, products(values, terms), weights
+
+    def fitted(self, fit: Fit) -> np.ndarray:
+        """On the sample, in the target's units."""
+        order = np.argsort(fit.terms)
+        values = self.atoms.causes.tensor(fit.weights[order]) @ self.values(np.sort(fit.terms))
+        return self.middle + self.reach * values.cpu().numpy()
 
     def predict(self, fit: Fit) -> tuple[np.ndarray, float]:
         weights = self.atoms.causes.tensor(fit.weights)

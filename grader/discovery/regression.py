@@ -6,7 +6,7 @@ More terms in the parents at hand are cheap and a new parent is dear, so misfit 
 import numpy as np
 import torch
 
-from grader.discovery.atoms import PRODUCT_COST, Atoms, Bank, Term, singles
+from grader.discovery.atoms import PRODUCT_COST, Atoms, Bank, Term, padded, products, singles
 from grader.discovery.pool import MANY_PARENTS, MAX_TERMS, Fit, Pool
 
 MAX_ORDER = 6
@@ -19,6 +19,8 @@ QUIET = 1e-3
 NEAR_MISS = 3.0
 MANY_ATOMS = 600
 CROWD = 20
+PROXY_ROWS = 1000
+PREDICTABLE = 0.7
 
 
 class Regression:
@@ -28,6 +30,7 @@ class Regression:
         self.atoms, self.pool, self.is_spread = atoms, Pool(atoms, target, keep, surcharge), surcharge > 0
         self.fit = self.flat = self.pool.solve([self.pool.intercept])
         self.full = False  # so many parents that the weaker ones get no term
+        self.impersonated: set[int] = set()
         self.rivals: dict[bytes, Fit] = {}
 
     @property
@@ -81,7 +84,9 @@ class Regression:
         gains = gains * (not pool.is_exact(fit) and not self.full)
         new = pool.uses & ~parents  # a term speaks for a factor in it, if it needs no other new one
         net = np.where(
-            pool.uses & (new.sum(1, keepdims=True) == new), (gains - pool.cost)[:, None], -pool.cost.max()
+            pool.uses & (new.sum(1, keepdims=True) == new),
+            (gains - pool.cost)[:, None],
+            -2 * pool.weight_cost - PRODUCT_COST,
         )
         evidence = net.max(0)
         for parent in np.flatnonzero(parents & ~fit.used & (evidence > 0)):  # kept out by the limit on terms
@@ -103,11 +108,21 @@ class Regression:
             rival = pool.solve([term for term in fit.terms if term not in own])
         else:
             rival = pool.select(fit, others, others, 0)
-        close = fit.curved and not fit.crowded and rival.error < (1e3 if self.exact else 2) * fit.error
+        close = (
+            fit.curved
+            and not fit.crowded
+            and rival.error < (1e3 if len(fit.terms) > MAX_TERMS / 2 or self.exact else 2) * fit.error
+        )
         quiet = fit.error < QUIET * pool.rows
         if close and quiet:
             rival = self._grow(rival, others, others, 0, 3)
         self.rivals[others.tobytes()] = rival
+        if (
+            close
+            and pool.rows >= PROXY_ROWS
+            and not (self.exact or pool.frozen or parent in self.impersonated)
+        ):
+            self._impersonate(parent, others & fit.used, own)
         saved, spent, structure = pool.saving(rival, fit), fit.cost - rival.cost, 1.0
         if self.exact:  # so near to rounding, only a large difference is real
             return (saved, spent, 1) if rival.error > 10 * fit.error else (0, pool.weight_cost, 1)
@@ -120,6 +135,21 @@ class Regression:
         if quiet and not self.noisy:
             saved -= TOLL * pool.rows / 2
         return saved, spent, structure
+
+    def _impersonate(self, parent: int, others: np.ndarray, own: list[int]) -> None:
+        """Give the pool the parent's terms, made from what the others predict of it: a bystander adds no more."""
+        atoms, pool, causes = self.atoms, self.pool, self.atoms.causes
+        self.impersonated.add(parent)
+        inputs, everywhere = causes.inputs[atoms.sample].astype(np.float64), np.ones_like(pool.keep)
+        columns, predictable = causes.side.columns[parent], False
+        for column in np.intersect1d(columns, atoms.numeric):
+            model = Regression(atoms, causes.inputs[:, column].astype(np.float64), everywhere)
+            model.fit = model._grow(model.fit, others, others, 0, 3)
+            if model.fit.error < PREDICTABLE * model.flat.error:
+                inputs[:, column], predictable = model.pool.fitted(model.fit), True
+        if predictable:
+            terms = [pool.terms[term] for term in own] + singles(atoms.uses[:, parent])
+            pool.add_proxies(products(atoms.evaluate(inputs)[0], padded(terms, atoms.ones)), others)
 
     def _grow(
         self,
@@ -145,10 +175,18 @@ class Regression:
             stems = [(), *(pool.terms[fit.terms[index]] for index in strongest)]
             stems += [] if fit.crowded else singles(plain & paid)[:MANY_PARENTS]
             left = Bank.of(atoms.rough, list(dict.fromkeys(stems)))
-            right = atoms.bank(allowed & plain if fit.crowded and atoms.ones > MANY_ATOMS else allowed)
             residual = (pool.residuals([fit])[0] * pool.weights / (fit.error / pool.rows) ** 0.5).float()
-            novelty = self._novelty(fit, left, right) if fit.curved and not fit.crowded else 1.0
-            terms = self._shortlist(residual, left, right, cost, novelty)
+            groups = [allowed]
+            if atoms.ones > MANY_ATOMS and (
+                fit.crowded or not screen
+            ):  # outsiders' curves get one look at most
+                groups = [allowed & plain, allowed & paid & ~plain & (not fit.crowded)]
+            terms = []
+            for right in (atoms.bank(group) for group in groups if group.any()):
+                exacting = fit.curved and not fit.crowded and len(right.terms) <= MANY_ATOMS
+                terms += self._shortlist(
+                    residual, left, right, cost, self._novelty(fit, left, right) if exacting else 1.0
+                )
             if screen and not fit.crowded:  # for parents that act only together
                 terms += self._shortlist(residual, atoms.monomials, atoms.monomials, cost, 1.0)
                 screen = False

@@ -8,8 +8,10 @@ import torch
 from grader.discovery.causes import Causes, quantile_bins
 from grader.discovery.counts import CountCode
 
-MAX_INDICATORS = 256
+MAX_INDICATORS, FEW_INDICATORS = 256, 64
+SCREEN_ROWS = 2**14
 COARSE_BINS = 4
+WITNESS_COST = 3.0
 WITNESS_RATE = 0.1  # how often changing a true parent alone is expected to change the label
 
 
@@ -22,6 +24,7 @@ class Indicators:
     """Each factor as one variable with few values, and a 0/1 column for each value."""
 
     def __init__(self, causes: Causes) -> None:
+        self.causes = causes
         self.values = np.zeros((causes.uses.shape[1], len(causes.inputs)), dtype=np.int64)
         for column in causes.columns:
             coarse = coarse_values(causes.inputs[:, column], causes.categorical[column])
@@ -36,7 +39,7 @@ class Indicators:
         self.positions = causes.tensor((self.values[small] + self.starts[:, None]).T)
 
     def matrix(self, rows: np.ndarray) -> torch.Tensor:
-        positions = self.positions[torch.from_numpy(rows)]
+        positions = self.positions[self.causes.tensor(rows)]
         return torch.zeros(len(rows), len(self.owner), device=positions.device).scatter_(1, positions, 1.0)
 
 
@@ -90,25 +93,32 @@ class Table:
             return 0.0
         if not coarse.conflicts:
             return -WITNESS_RATE * (fine.eventful - coarse.eventful)
-        return coarse.conflicts * np.log((len(self.rows) - coarse.cells) / (fine.cells - coarse.cells))
+        surprise = coarse.conflicts * np.log((len(self.rows) - coarse.cells) / (fine.cells - coarse.cells))
+        return max(0.0, surprise - WITNESS_COST)
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
-        """Add the pair whose joint table is the shortest, if it beats both of its members."""
-        indicators = self.indicators
+        """Add the pair whose joint table best beats its members', or else a pair that does so beside a third."""
+        indicators, wanted = self.indicators, parents.copy()
         if len(indicators.starts) < 2:
-            return parents
-        rows, labels = self.rows[: 2**14], self.labels[: 2**14]
-        groups = (indicators.matrix(rows[labels == label]) for label in range(self.classes))
-        counts = torch.stack([group.T @ group for group in groups]).long().cpu().numpy()
-        lengths = np.add.reduceat(np.add.reduceat(self.code(counts), indicators.starts), indicators.starts, 1)
-        factors, alone = indicators.owner[indicators.starts], lengths.diagonal()
-        base = self.code(np.bincount(labels))
-        joint = np.minimum(base, np.minimum(alone[:, None], alone)) - lengths
-        joint[~np.outer(candidates[factors], candidates[factors])] = 0
-        joint[np.outer(parents[factors], parents[factors])] = 0
-        pair = np.unravel_index(joint.argmax(), joint.shape)
-        wanted = parents.copy()
-        wanted[factors[list(pair)]] |= joint[pair] > 2 * price
+            return wanted
+        rows, labels = self.rows[:SCREEN_ROWS], self.labels[:SCREEN_ROWS]
+        matrix, tensor = indicators.matrix(rows), indicators.causes.tensor
+        factors = indicators.owner[indicators.starts]
+        open_ = np.outer(candidates[factors], candidates[factors]) & ~np.outer(
+            parents[factors], parents[factors]
+        )
+        switches = np.flatnonzero(candidates & (indicators.levels == 2)).tolist()
+        for third in [[], *([switch] for switch in switches if len(indicators.owner) <= FEW_INDICATORS)]:
+            groups = 2 * labels + indicators.values[third][:, rows].sum(0) if third else labels
+            blocks = (matrix[tensor(groups == group)] for group in range(self.classes << len(third)))
+            counts = torch.stack([block.T @ block for block in blocks]).long().cpu().numpy()
+            lengths = self.code(counts.reshape(self.classes, -1, *counts.shape[1:])).sum(0)
+            lengths = np.add.reduceat(np.add.reduceat(lengths, indicators.starts), indicators.starts, 1)
+            alone = np.minimum(lengths.diagonal(), self.code(np.bincount(labels)))
+            joint = (np.minimum(alone[:, None], alone) - lengths) * open_
+            if joint.max() > (2 + len(third)) * price:
+                wanted[[*third, *factors[list(np.unravel_index(joint.argmax(), joint.shape))]]] = True
+                break
         return wanted
 
 

@@ -1,6 +1,6 @@
 """A decision tree as a code for labels: it finds thresholds, conjunctions and rare events."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,43 +13,53 @@ SPLIT_COST = 1.5  # nats to say that a node splits, and on which of the parents'
 RELATION_COST = 1.0
 # Splits that each set aside a pure part of at least this share may lose so many nats before one wins them back.
 PEEL, PATIENCE = 0.2, 4.0
+SMALL_TREE = 20  # splits
 CHUNK = 2**19
 
 
-class Questions:
-    """What a node can ask about: a column, or how two like columns compare. Unordered answers come first."""
+class Question(NamedTuple):
+    """A weighted sum of columns. Of categories it asks which one it is, or whether two are the same."""
 
-    def __init__(self, causes: Causes, columns: list[list[int]], answers: np.ndarray) -> None:
-        self.causes, self.columns, self.answers = causes, columns, answers
-        self.unordered = sum(causes.categorical[first] for first, *_ in columns)
-        self.uses = np.array([causes.uses[asked].any(0) for asked in columns])
-        self.cost = np.array([SPLIT_COST + RELATION_COST * (len(asked) - 1) for asked in columns])
+    columns: list[int]
+    weights: np.ndarray
+
+    def values(self, inputs: np.ndarray) -> np.ndarray:
+        return (inputs[:, self.columns] * self.weights.astype(float)).sum(1)
+
+
+class Questions:
+    """What a node can ask, with each row's answers as bytes. Questions on categories come first."""
+
+    def __init__(self, causes: Causes, asked: list[Question], answers: np.ndarray) -> None:
+        self.causes, self.asked, self.answers = causes, asked, answers
+        self.unordered = sum(causes.categorical[columns[0]] for columns, _ in asked)
+        self.uses = np.array([causes.uses[columns].any(0) for columns, _ in asked])
+        self.cost = np.array([SPLIT_COST + RELATION_COST * (len(columns) > 1) for columns, _ in asked])
         self.width = max(2, int(answers.max()) + 1)
         self.by_row = causes.tensor(answers.T)
-        self.offsets = causes.tensor(np.arange(len(columns), dtype=np.int32) * self.width)
+        self.offsets = causes.tensor(np.arange(len(asked), dtype=np.int32) * self.width)
         self.log_factorial = gammaln(np.arange(self.width + 1) + 1)
 
     @classmethod
     def of(cls, causes: Causes) -> Self:
-        asked = [([column], codes) for column, codes in causes.codes.items()]
-        for first, second in causes.relations:
-            gap = causes.inputs[:, first] - causes.inputs[:, second]
-            codes = gap == 0 if causes.categorical[first] else quantile_bins(gap, BINS)
-            asked.append(([first, second], codes.astype(np.uint8)))
-        asked.sort(key=lambda question: not causes.categorical[question[0][0]])
-        return cls(
-            causes, [columns for columns, _ in asked], np.array([codes for _, codes in asked], dtype=np.uint8)
-        )
+        def answers(question: Question) -> np.ndarray:
+            if len(question.columns) == 1:
+                return causes.codes[question.columns[0]]
+            values = question.values(causes.inputs)
+            return (
+                values == 0 if causes.categorical[question.columns[0]] else quantile_bins(values, BINS)
+            ).astype(np.uint8)
+
+        asked = [Question([column], np.ones(1)) for column in causes.codes]
+        asked += [Question(list(pair), np.array([1, -1])) for pair in causes.relations()]
+        asked += [Question(*projection) for projection in causes.projections()]
+        asked.sort(key=lambda question: not causes.categorical[question.columns[0]])
+        return cls(causes, asked, np.array([answers(question) for question in asked]))
 
     def about(self, factors: np.ndarray) -> Self:
         """Only the questions on these factors, and the first, so that there is one."""
         kept = np.union1d([0], np.flatnonzero(~(self.uses @ ~factors)))
-        return type(self)(self.causes, [self.columns[question] for question in kept], self.answers[kept])
-
-    def exact(self, question: int, rows: np.ndarray) -> np.ndarray:
-        """The values that an ordered question's answers are the bins of."""
-        first, *second = (self.causes.inputs[rows, column] for column in self.columns[question])
-        return first - sum(second)
+        return type(self)(self.causes, [self.asked[question] for question in kept], self.answers[kept])
 
 
 class Sample:
@@ -87,7 +97,26 @@ class Tree:
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
         """[sets, 2]: each tree's length, and the part of it in mixed leaves."""
-        return self.root.lengths(np.where(~parent_sets @ self.questions.uses.T, -np.inf, 0.0))
+        return self.root.lengths(self._bias(parent_sets))
+
+    def _bias(self, parents: np.ndarray) -> np.ndarray:
+        return np.where(~parents @ self.questions.uses.T, -np.inf, 0.0)
+
+    def polished(self, parents: np.ndarray) -> tuple[float, float]:
+        """The two lengths of a small tree, after banning the questions that lead greedy growth astray."""
+        bias = self._bias(parents)
+        best = self.root.grow(bias)
+        while 0 < len(best[2]) <= SMALL_TREE:
+            trials = [
+                np.where(np.arange(len(bias)) == question, -np.inf, bias) for question in sorted(set(best[2]))
+            ]
+            tree, bias = min(
+                ((self.root.grow(trial), trial) for trial in trials), key=lambda pair: pair[0][0]
+            )
+            if tree[0] >= best[0]:
+                break
+            best = tree
+        return best[:2]
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> tuple[np.ndarray, float]:
         """The factors that a tree asks about when new ones are dear, and the share of nats left in doubt."""
@@ -158,7 +187,7 @@ class Node:
         sample, cut, counts = self.sample, self.cut[question], self.counts[:, question]
         goes_left = answers <= cut
         near = np.flatnonzero((answers == cut) | (answers == answers[~goes_left].min()))
-        values = sample.questions.exact(question, self.rows[near])
+        values = sample.questions.asked[question].values(sample.questions.causes.inputs[self.rows[near]])
         order = np.argsort(values)
         near, steps = near[order], np.flatnonzero(np.diff(values[order]) > 0)
         passed = (sample.labels[self.rows[near]] == np.arange(sample.classes)[:, None]).cumsum(1)[:, steps]
