@@ -1,7 +1,6 @@
 """Synthetic: a random sparse system with no task, for exploration and discovery."""
 
 from collections import deque
-from numbers import Real
 from typing import Any
 
 import gymnasium
@@ -40,7 +39,7 @@ class Synthetic(gymnasium.Env):
         self.render_mode = checked_render_mode(render_mode)
         self._draw_mechanism = KINDS[one_of("kind", kind, KINDS)]
         states, actions = whole_number("states", states, 1, 200), whole_number("actions", actions, 1, 50)
-        if not isinstance(density, Real) or not 0 <= density <= 1:
+        if not isinstance(density, int | float) or not 0 <= density <= 1:
             raise InputError(f"density must be a number from 0 to 1, got {density!r}")
         self.density, self.max_steps = density, whole_number("max_steps", max_steps, 1)
         self.change_at = None if change_at is None else whole_number("change_at", change_at, 1)

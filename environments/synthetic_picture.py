@@ -20,7 +20,7 @@ def draw_system(mask: np.ndarray, trail: Sequence[np.ndarray], span: int) -> np.
             canvas.box(MARGIN + (cause + 0.5) * width, y, 0.85 * width, 0.85 * height, color)
         points = np.stack([times, y - np.tanh(values / 3) * height * 0.7], axis=1)
         canvas.line(points, PALETTE[state % len(PALETTE)], 1.3)
-        canvas.disc(*points[-1], min(3, height / 3), PALETTE[state % len(PALETTE)])
+        canvas.disc(points[-1, 0], points[-1, 1], min(3, height / 3), PALETTE[state % len(PALETTE)])
     canvas.text(MARGIN + MATRIX / 2, CAPTION / 2, "parents (actions in red)", 13)
     canvas.text((WIDTH + MATRIX) / 2 + MARGIN, CAPTION / 2, "each state over time", 13)
     return canvas.pixels()

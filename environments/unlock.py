@@ -74,9 +74,9 @@ class Unlock(GoalTask):
         row, column, key_row, key_column, has_key, *doors = self.state.tolist()
         grid, wall = self._room.copy(), self.size - 1
         for door, (place, now) in enumerate(zip(self._doorways, doors, strict=True)):
-            cell = (1 + place, wall) if door else (wall, 1 + place)
+            x, y = (1 + place, wall) if door else (wall, 1 + place)
             if place != self.no_door:
-                grid.set(*cell, Door("yellow", is_open=now == self.no_door, is_locked=now != self.no_door))
+                grid.set(x, y, Door("yellow", is_open=now == self.no_door, is_locked=now != self.no_door))
         x, y = (0, 0) if has_key else (1 + key_column, 1 + key_row)  # a key in hand shows in the corner
         grid.set(x, y, Key("yellow"))
         return grid.render(336 // self.size, (1 + column, 1 + row), self._heading)

@@ -62,7 +62,7 @@ def make_algorithm(agent: ModelFreeAgent, view: View) -> DQN | SAC:
         period = min(TARGET_UPDATES * every // max(at_once, 1), steps // FEWEST_TARGETS)
         algorithm = DQN(**shared, target_update_interval=max(1, period))
         # Its own schedule would follow each round, not the whole run.
-        algorithm.exploration_schedule = lambda _: max(  # type: ignore[assignment]
+        algorithm.exploration_schedule = lambda _: max(
             1 - algorithm.num_timesteps / (EXPLORING_SHARE * steps), LAST_EPSILON
         )
     algorithm.set_logger(Logger(None, []))  # the default one leaves folders behind
