@@ -5,13 +5,13 @@ from scipy.special import gammaln
 
 
 class CountCode:
-    """With even odds the labels are all alike, as under a noise-free rule, or drawn from a Jeffreys prior."""
+    """With chance `alike` the labels are all the same; otherwise their distribution has Jeffreys' prior."""
 
-    def __init__(self, rows: int, classes: int) -> None:
+    def __init__(self, rows: int, classes: int, alike: float) -> None:
         counts = np.arange(rows + 1)
         self._each = gammaln(counts + 0.5) - gammaln(0.5)
-        self._total = gammaln(counts + classes / 2) - gammaln(classes / 2) + np.log(2)
-        self._alike = -np.logaddexp(self._each - self._total, -np.log(2 * classes))
+        self._total = gammaln(counts + classes / 2) - gammaln(classes / 2) - np.log1p(-alike)
+        self._alike = -np.logaddexp(self._each - self._total, np.log(alike / classes))
         self._alike[0] = 0
 
     def of_one(self, counts: list[int]) -> float:

@@ -45,7 +45,12 @@ class Description:
         """Either as its value, or as "stays or changes" and then what it becomes, whichever is shorter."""
         rows = np.arange(len(after))
         direct = self.views.labels(rows, after)
-        if before is not None and (after == before).sum() > _far_above((after == _unrelated(before)).sum()):
+        if before is not None and (
+            (after == before).sum() > _far_above((after == _unrelated(before)).sum())
+            or direct.tree.propose(self.parents, self.effect.candidates, self.price)[0][
+                self.effect.itself
+            ].any()
+        ):
             relative = Description(self.views, self.effect, self.price, self.parents | self.effect.itself)
             relative.add_labels(after != before, rows)
             relative.add_labels(after, rows[after != before])

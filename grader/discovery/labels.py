@@ -25,10 +25,11 @@ class Labels:
         indicators: Indicators,
         rows: np.ndarray,
         labels: np.ndarray,
+        noise_free: bool,
     ) -> None:
         self.rows, self.labels = rows, by_frequency(labels, MAX_CLASSES)
         self.indicators, self.features = indicators, features
-        self.counts = CountCode(len(rows), int(self.labels.max()) + 1)
+        self.counts = CountCode(len(rows), int(self.labels.max()) + 1, alike=0.95 if noise_free else 0.5)
         self.wide = np.count_nonzero(questions.uses.any(0)) > WIDE  # too many factors to try one by one
         self.tree = self._tree(questions)
         self.softmax: softmax.Softmax | None = None
@@ -55,7 +56,11 @@ class Labels:
         if self.determined:
             return wanted
         wanted = self.table.propose(wanted, candidates, price)
-        if len(self.features.owner) <= softmax.MAX_FEATURES and len(self.rows) <= softmax.MAX_ROWS:
+        if (
+            len(self.features.owner) <= softmax.MAX_FEATURES
+            and softmax.MIN_EVENTS <= np.count_nonzero(self.labels)
+            and len(self.rows) <= softmax.MAX_ROWS
+        ):
             self.softmax = softmax.Softmax(self.features, self.rows, self.labels)
             wanted = self.softmax.propose(wanted, candidates, price)
         self.determined = min(unexplained, self.length(wanted) / self.tree.root.length) < 0.15
@@ -84,6 +89,10 @@ class Labels:
             size[smaller] - size[larger], 0
         )
         saved = np.minimum(tree, other)[smaller] - np.minimum(tree[larger] + luck, other[larger])
+        # Parents that only help together must not each take the credit for it.
+        if (slight := inside & (saved > 0) & (saved < DOUBT)).sum() > 1:
+            together = self.length(sets[own[slight]].all(0)) - min(tree[0], other[0])
+            saved[slight] = np.minimum(saved[slight], together / slight.sum())
         # Where the best code has no use for a factor, the cheapest way to make it a parent is an idle split.
         saved[np.abs(saved) < 1e-9] = -IDLE_SPLIT
         evidence = np.full(len(parents), -IDLE_SPLIT)

@@ -24,7 +24,7 @@ MAX_COLUMNS = {"bayes": 1024, "score": 512}
 MAX_PC_COLUMNS = 64
 MAX_VALUES = 2**27  # rows times cause columns
 MAX_RCIT_ROWS = 50_000
-ENOUGH_ROWS = 512
+ENOUGH_ROWS, MANY_REPEATS = 512, 20
 
 
 def find_graph(
@@ -51,11 +51,13 @@ def find_graph(
         raise InputError(f"{names[cause]} -> {effect_names[effect]} is both required and forbidden")
     _check_size(data, settings.method)
     rows, data = len(data), _rows_to_use(data, settings, seed)
+    data, noise_free = _without_repeats(data) if settings.method == "bayes" else (data, False)
 
     price, causes = -float(logit(settings.prior)), Causes(data, torch.device(device))
     searches = {"bayes": bayes_evidence, "score": score_evidence}
     weigh = partial(
-        searches.get(settings.method, partial(pc_evidence, settings=settings)), Views(causes, seed)
+        searches.get(settings.method, partial(pc_evidence, settings=settings)),
+        Views(causes, seed, noise_free),
     )
     copies, policies = find_copies(causes), find_policies(data, price, seed, causes.device)
     probability, evidence = np.zeros(required.shape), np.full(required.shape, np.nan)
@@ -108,21 +110,25 @@ def _check_size(data: Transitions, method: str) -> None:
 
 
 def _rows_to_use(data: Transitions, settings: DiscoverySettings, seed: int) -> Transitions:
-    """Each episode's rows together; a subsample for the kernel tests; few repeats of a noise-free step."""
+    """Each episode's rows together, and for the kernel tests a subsample of them."""
     if (np.diff(data.episodes) < 0).any():
         data = data.take(np.argsort(data.episodes, kind="stable"))
-    if settings.method != "bayes":
-        limit = {"kci": settings.max_rows, "rcit": MAX_RCIT_ROWS}.get(settings.method, len(data))
-        return data.take(np.sort(np.random.default_rng(seed).permutation(len(data))[:limit]))
+    if limit := {"kci": settings.max_rows, "rcit": MAX_RCIT_ROWS}.get(settings.method):
+        data = data.take(np.sort(np.random.default_rng(seed).permutation(len(data))[:limit]))
+    return data
+
+
+def _without_repeats(data: Transitions) -> tuple[Transitions, bool]:
+    """If repeated steps always end alike, they add nothing: keep few, and say so where they were many."""
     ids = row_ids(data.inputs)
-    distinct = int(ids.max()) + 1
-    if distinct == len(data):
-        return data
+    if (distinct := int(ids.max()) + 1) == len(data):
+        return data, False
     order = np.argsort(ids, kind="stable")
     first = np.searchsorted(ids[order], ids[order])
     if (data.targets[order] != data.targets[order[first]]).any():
-        return data
-    return data.take(np.sort(order[np.arange(len(data)) - first < max(2, ENOUGH_ROWS // distinct)]))
+        return data, False
+    kept = np.sort(order[np.arange(len(data)) - first < max(2, ENOUGH_ROWS // distinct)])
+    return data.take(kept), len(data) - distinct >= max(MANY_REPEATS, len(data) / 25)
 
 
 def _effect(

@@ -4,10 +4,12 @@ import numpy as np
 import torch
 
 from grader.discovery.causes import Causes
+from grader.discovery.table import FACTOR_COST
 
 MAX_FEATURES = 256
+MIN_EVENTS = 25  # with fewer, Laplace's approximation is poor
 MAX_ROWS = 2**14
-NEWTON_STEPS = 3
+NEWTON_STEPS, DESCENTS, CONVERGED = 3, 3, 1.0
 PRIOR_PRECISION = 0.5
 
 
@@ -51,14 +53,29 @@ class Softmax:
             # A row that is badly predicted keeps some curvature, so that steps do not overshoot.
             curvature = torch.maximum(chance * (1 - chance), (self.wanted - chance).abs() / 4)
             self.hessian = (inputs.T * curvature[:, None]) @ inputs + ridge
-            self.weights = self._descend(self.weights, inputs, torch.linalg.inv(self.hessian))
+            self.weights = self._descend(self.weights, inputs, torch.linalg.inv(self.hessian))[0]
         self.known: dict[bytes, float] = {}
 
-    def _descend(self, weights: torch.Tensor, inputs: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
-        for _ in range(2):
-            slope = (self.wanted - (weights @ inputs.T).softmax(0)) @ inputs - PRIOR_PRECISION * weights
-            weights = weights + self.share * (slope[:, None] @ inverse)[:, 0]
-        return weights
+    def _descend(
+        self, weights: torch.Tensor, inputs: torch.Tensor, inverse: torch.Tensor
+    ) -> tuple[torch.Tensor, float]:
+        """A few steps under one Hessian, each halved until it helps. Returns the weights and their loss."""
+
+        def loss(weights: torch.Tensor) -> tuple[float, torch.Tensor]:
+            fitted = (weights @ inputs.T).log_softmax(0)
+            return float(PRIOR_PRECISION / 2 * weights.square().sum() - (self.wanted * fitted).sum()), fitted
+
+        value, fitted = loss(weights)
+        for _ in range(DESCENTS):
+            slope = (self.wanted - fitted.exp()) @ inputs - PRIOR_PRECISION * weights
+            step, before = self.share * (slope[:, None] @ inverse)[:, 0], value
+            for size in (1, 1 / 2, 1 / 8):
+                if (trial := loss(weights + size * step))[0] < value:
+                    weights, (value, fitted) = weights + size * step, trial
+                    break
+            if before - value < CONVERGED:
+                break
+        return weights, value
 
     def _length(self, parents: np.ndarray) -> float:
         """By Laplace's approximation."""
@@ -67,13 +84,9 @@ class Softmax:
             rows, inputs = self.hessian.index_select(1, kept), self.inputs.index_select(1, kept)
             root = torch.linalg.cholesky(rows.index_select(2, kept))
             inverse = torch.cholesky_inverse(root)
-            weights = self._descend((inverse @ (rows @ self.weights[..., None]))[..., 0], inputs, inverse)
-            misfit = (
-                PRIOR_PRECISION * weights.square().sum() / 2
-                - (self.wanted * (weights @ inputs.T).log_softmax(0)).sum()
-            )
+            misfit = self._descend((inverse @ (rows @ self.weights[..., None]))[..., 0], inputs, inverse)[1]
             occam = root.diagonal(dim1=1, dim2=2).div(PRIOR_PRECISION**0.5).log().sum()
-            self.known[key] = float(misfit + self.share * occam)
+            self.known[key] = misfit + self.share * float(occam) + FACTOR_COST * parents.sum()
         return self.known[key]
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from grader.discovery.counts import CountCode
 MAX_INDICATORS, FEW_INDICATORS = 256, 64
 SCREEN_ROWS = 2**14
 COARSE_BINS = 4
+FACTOR_COST = 1.0
 WITNESS_COST = 3.0
 WITNESS_RATE = 0.1  # how often changing a true parent alone is expected to change the label
 
@@ -72,7 +73,11 @@ class Table:
             size = int(cells.max()) + 1
             counts = np.bincount(self.labels * size + cells, minlength=self.classes * size).reshape(-1, size)
             conflicts, eventful = np.count_nonzero(counts) - size, np.count_nonzero(counts[1:].any(0))
-            self.tallies[key] = Tally(self.code(counts).sum(), size, int(conflicts), int(eventful))
+            # A table with about a row in each cell says nothing, at no more than the cost of guessing.
+            length = (
+                self.code(counts).sum() + FACTOR_COST * parents.sum() if 2 * size <= len(cells) else np.inf
+            )
+            self.tallies[key] = Tally(length, size, int(conflicts), int(eventful))
         return self.tallies[key]
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:

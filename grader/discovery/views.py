@@ -19,6 +19,7 @@ SAMPLE_ROWS, SAMPLE_CELLS = 2**15, 2**22
 class Views:
     causes: Causes
     seed: int
+    noise_free: bool = False  # whether repeated steps always ended alike
 
     @cached_property
     def atoms(self) -> Atoms:
@@ -35,7 +36,7 @@ class Views:
         return Questions.of(self.causes), Features(self.causes)
 
     def labels(self, rows: np.ndarray, labels: np.ndarray) -> Labels:
-        return Labels(*self._questions_and_features, self.indicators, rows, labels)
+        return Labels(*self._questions_and_features, self.indicators, rows, labels, self.noise_free)
 
     @cached_property
     def design(self) -> tuple[np.ndarray, np.ndarray]:
