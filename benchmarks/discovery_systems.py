@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
-from scipy.special import expit
 
 from grader.codec import Codec
+from grader.environments.synthetic_mechanisms import linear, nonlinear
 from grader.factors import Factor, Factors
 from grader.graph import Graph
 from grader.transitions import Transitions
 
-FAMILIES = ("linear", "sigmoid", "product")
 # From the equations of motion. CartPole: x, x', theta, theta', force. Pendulum: cos, sin, theta', torque.
 # Under random actions the pole falls long before the cart leaves the track; the angle's size follows from cos.
 CONTROL = {
@@ -26,45 +25,32 @@ CONTROL = {
 }
 
 
-def mechanism(family, parents, random):
-    """A random function of `parents` columns. The family "null" ignores them."""
-    weights = random.uniform(0.3, 0.8, parents) * random.choice([-1, 1], parents)
-    if family == "sigmoid":
-        first, second, third = (random.normal(size=shape) for shape in ((parents, 8), (8, 8), 8))
-
-        def network(x):
-            return expit((2 * expit(2 * x @ first) - 1) @ second) @ third
-
-        probe = network(random.normal(size=(512, parents)))
-        return lambda x: (network(x) - probe.mean()) / probe.std()
-    if family == "product":  # every input is symmetric about zero, so no parent has an effect alone
-        pairs = np.arange(0, parents, 2)
-        return lambda x: (
-            (np.tanh(2 * x[:, pairs]) * np.tanh(2 * x[:, (pairs + 1) % parents])) @ (2 * weights[pairs])
-        )
-    return lambda x: x @ weights
+def products(mask, random):
+    """Sums of products of two parents. Every input is symmetric about zero, so none has an effect alone."""
+    weights = np.zeros((len(mask), *mask.shape))
+    for effect, column in enumerate(mask.T):
+        parents = random.permutation(np.flatnonzero(column))
+        for first, second in zip(parents[::2], np.roll(parents, -1)[::2], strict=True):
+            weights[first, second, effect] = random.uniform(0.6, 1.6) * random.choice([-1, 1])
+    return lambda x: np.einsum("ni,nj,ijk->nk", *[np.tanh(2 * x)] * 2, weights, optimize=True)
 
 
-def random_system(family, rows, seed, states=10, actions=2, episode=350, noise=1.0):
-    """Edge probability 0.2 and noise variances up to 0.1, rolled out in time under random actions."""
+# For each family, how to draw a mechanism, and the fewest parents that a state has.
+FAMILIES = {"linear": (linear, 1), "sigmoid": (nonlinear, 1), "product": (products, 2)}
+
+
+def random_system(family, rows, seed, states=10, actions=2, episode=350):
+    """A sparse system with noise variances up to 0.1, rolled out in time, and its edges. "null" has none."""
     random = np.random.default_rng([seed, sum(family.encode())])
-    mask = random.random((states + actions, states)) < 2.4 / (states + actions)
-    least = {"null": 0, "product": 2}.get(family, 1)
+    draw, fewest = FAMILIES.get(family, (linear, 0))
+    mask = (random.random((states + actions, states)) < 2.4 / (states + actions)) & (family != "null")
     for column in mask.T:
-        column &= family != "null"
-        while column.sum() < least:
+        while column.sum() < fewest:
             column[random.integers(len(column))] = True
-    functions = [mechanism(family, column.sum(), random) for column in mask.T]
-
-    def step(x):
-        return np.stack([f(x[:, column]) for f, column in zip(functions, mask.T, strict=True)], 1)
-
-    radius = np.abs(np.linalg.eigvals(step(np.eye(states + actions))[:states])).max()
-    gain = min(1, 0.9 / max(radius, 1e-9)) if family == "linear" else 1
-    noise, episodes = noise * np.sqrt(random.uniform(0.01, 0.1, states)), -(-rows // episode)
-    path = random.standard_normal((episodes, episode + 1, states + actions), dtype=np.float32)
+    mean, noise = draw(mask, random), np.sqrt(random.uniform(0.01, 0.1, states))
+    path = random.standard_normal((-(-rows // episode), episode + 1, states + actions), dtype=np.float32)
     for t in range(episode):
-        path[:, t + 1, :states] = gain * step(path[:, t]) + noise * path[:, t + 1, :states]
+        path[:, t + 1, :states] = mean(path[:, t]) + noise * path[:, t + 1, :states]
     factors = Factors(
         *(tuple(Factor(f"{p}{i}", (i,), (0,)) for i in range(n)) for p, n in (("s", states), ("a", actions)))
     )

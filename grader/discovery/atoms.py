@@ -12,7 +12,7 @@ from grader.discovery.causes import Causes
 Term = tuple[int, ...]  # sorted atom numbers; () is the intercept
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles at which a column may bend or jump
 SMOOTH_COSTS, KNOT_COST = (1.5, 2.0, 2.0, 3.5), 3.5  # nats to name a curve
-KNOTTED_COLUMNS = 64  # with more columns than this, only the smooth curves are offered
+WIDE = 64  # with more continuous columns than this, curves have no knots and fits are regrown less
 PRODUCT_COST = 1.5
 OUTLYING = 3.0  # in units of half the central 90% range
 MAX_LEVELS = 64
@@ -58,7 +58,8 @@ class Atoms:
         ]
         numbers = inputs[self.numeric].astype(np.float64)
         self.middle, self.reach = (value[:, None] for value in middle_and_reach(numbers))
-        places = [int(q * len(sample)) for q in KNOTS if len(self.numeric) <= KNOTTED_COLUMNS]
+        self.wide = len(self.numeric) > WIDE
+        places = [] if self.wide else [int(q * len(sample)) for q in KNOTS]
         knots = (np.sort(numbers)[:, places] - self.middle) / self.reach
         self.knots = causes.tensor(knots.clip(-OUTLYING, OUTLYING)[..., None])
         self.low, self.high = (
@@ -103,6 +104,13 @@ class Atoms:
             self.centres = (values @ weights.square() / weights.square().sum())[:, None]
             self.centres[-1] = 0
         return values.sub_(self.centres), weights
+
+    def at(self, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        """`evaluate` by row number."""
+        if len(self.sample) < len(self.causes.inputs):
+            return self.evaluate(self.causes.inputs[rows])
+        index = self.causes.tensor(rows)
+        return self.values.index_select(1, index), self.weights[index]
 
     def plain_gram(self, weights: torch.Tensor) -> torch.Tensor:
         """Under squared row weights. Most rows keep their usual weight, so only the others are read."""

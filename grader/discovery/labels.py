@@ -11,9 +11,9 @@ from grader.discovery.table import Indicators, Table
 from grader.discovery.tree import SPLIT_COST, Questions, Tree
 
 MAX_CLASSES = 32
-WIDE = 48
-LUCK, SURE_SIZE = 1.2, 30.0
-DOUBT = 15.0
+WIDE = 48  # with more factors than this, only those that a first small tree asks about are weighed
+LUCK, SURE_SIZE = 1.2, 30.0  # nats for each root nat of a tree's size beyond the sure one
+SLIGHT = 15.0  # nats of evidence that call for a second look
 IDLE_SPLIT = SPLIT_COST + np.log(4)
 
 
@@ -30,7 +30,7 @@ class Labels:
         self.rows, self.labels = rows, by_frequency(labels, MAX_CLASSES)
         self.indicators, self.features = indicators, features
         self.counts = CountCode(len(rows), int(self.labels.max()) + 1, alike=0.95 if noise_free else 0.5)
-        self.wide = np.count_nonzero(questions.uses.any(0)) > WIDE  # too many factors to try one by one
+        self.wide = np.count_nonzero(questions.uses.any(0)) > WIDE
         self.tree = self._tree(questions)
         self.softmax: softmax.Softmax | None = None
 
@@ -56,11 +56,7 @@ class Labels:
         if self.determined:
             return wanted
         wanted = self.table.propose(wanted, candidates, price)
-        if (
-            len(self.features.owner) <= softmax.MAX_FEATURES
-            and softmax.MIN_EVENTS <= np.count_nonzero(self.labels)
-            and len(self.rows) <= softmax.MAX_ROWS
-        ):
+        if self.features.can_fit(self.labels):
             self.softmax = softmax.Softmax(self.features, self.rows, self.labels)
             wanted = self.softmax.propose(wanted, candidates, price)
         self.determined = min(unexplained, self.length(wanted) / self.tree.root.length) < 0.15
@@ -80,17 +76,16 @@ class Labels:
         larger, smaller = np.where(inside, 0, own), np.where(inside, own, 0)
         trees, other = self.tree.lengths(sets), self._other_lengths(sets)
         if self.tree.questions.unordered < len(self.tree.questions.asked) and not self.wide:
-            for doubtful in own[inside & (np.abs(trees[1:, 0] - trees[0, 0] - DOUBT) < DOUBT)]:
+            for doubtful in own[inside & (np.abs(trees[1:, 0] - trees[0, 0] - SLIGHT) < SLIGHT)]:
                 trees[doubtful] = self.tree.polished(sets[doubtful])
         # Greedy growth is partly luck, the more so the larger the tree. So a factor must save more in a
         # large tree, and gets little credit for making a tree smaller without making it purer.
         tree, size = trees[:, 0], trees[:, 0] - trees[:, 1]
-        luck = LUCK * np.maximum(size[larger] - SURE_SIZE, 0) ** 0.5 + 0.75 * np.maximum(
-            size[smaller] - size[larger], 0
-        )
+        luck = LUCK * np.maximum(size[larger] - SURE_SIZE, 0) ** 0.5
+        luck += 0.75 * np.maximum(size[smaller] - size[larger], 0)
         saved = np.minimum(tree, other)[smaller] - np.minimum(tree[larger] + luck, other[larger])
         # Parents that only help together must not each take the credit for it.
-        if (slight := inside & (saved > 0) & (saved < DOUBT)).sum() > 1:
+        if (slight := inside & (saved > 0) & (saved < SLIGHT)).sum() > 1:
             together = self.length(sets[own[slight]].all(0)) - min(tree[0], other[0])
             saved[slight] = np.minimum(saved[slight], together / slight.sum())
         # Where the best code has no use for a factor, the cheapest way to make it a parent is an idle split.

@@ -101,10 +101,8 @@ class Pool:
     def is_exact(self, fit: Fit) -> bool:
         return fit.error < 3 * self.rows * self.rounding
 
-    def is_full(self, fit: Fit) -> bool:
-        return fit.crowded and len(fit.terms) >= self._limit(fit)
-
-    def _limit(self, fit: Fit) -> int:
+    def limit(self, fit: Fit) -> int:
+        """The most terms that a fit may have."""
         return min(MAX_TERMS * (1 + fit.crowded), self.rows // 2)
 
     def solve(self, terms: list[int]) -> Fit:
@@ -128,8 +126,10 @@ class Pool:
         barred = self.uses @ ~candidates
         terms = [term for term in start.terms if not barred[term]]
         cost = np.where(barred, np.inf, self.cost)
+        fit = start
         for _ in range(4 * MAX_TERMS):
-            fit = self.solve(terms)
+            if terms != fit.terms or len(fit.gains) < len(cost):
+                fit = self.solve(terms)
             slack = cost.take(terms) - fit.losses
             if slack[idle := slack.argmax()] > 0:
                 terms = terms[:idle] + terms[idle + 1 :]
@@ -138,7 +138,7 @@ class Pool:
             if price:
                 new = self.uses @ (price * ~(parents | fit.used))
                 merit = np.where(new > 0, (merit - new) / 2, merit)  # the parents at hand go first
-            if merit[best := merit.argmax()] <= 1e-6 or len(terms) >= self._limit(fit):
+            if merit[best := merit.argmax()] <= 1e-6 or len(terms) >= self.limit(fit):
                 break
             terms = [*terms, int(best)]
         return fit
@@ -168,35 +168,26 @@ class Pool:
         members = np.flatnonzero(weights.any(0))
         return (self.atoms.causes.tensor(weights[:, members]) @ self.values(members)).mul_(self.weights)
 
-    def _chunks(self, members: list[int]) -> Iterator[tuple[np.ndarray, torch.Tensor, torch.Tensor]]:
-        """All the rows, a few at a time: their numbers, the members' values, and the inputs' weights."""
-        terms, atoms = padded([self.terms[member] for member in members], self.atoms.ones), self.atoms
-        if len(atoms.sample) == len(self.keep):
-            yield atoms.sample, products(atoms.values, terms), atoms.weights
-            return
-        for start in range(0, len(self.keep), CHUNK):
-            rows = np.arange(start, min(start + CHUNK, len(self.keep)))
-            values, weights = atoms.evaluate(atoms.causes.inputs[rows])
-            yield rows, products(values, terms), weights
+    def _chunks(
+        self, members: list[int], rows: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, torch.Tensor, torch.Tensor]]:
+        """A few rows at a time: their numbers, the members' values, and the inputs' weights."""
+        atoms = self.atoms
+        terms = padded([self.terms[member] for member in members], atoms.ones)
+        for chunk in np.array_split(rows, len(rows) // CHUNK + 1):
+            values, weights = atoms.at(chunk)
+            yield chunk, products(values, terms), weights
 
-    def fitted(self, fit: Fit) -> np.ndarray:
-        """On the sample, in the target's units."""
-        order = np.argsort(fit.terms)
-        values = self.atoms.causes.tensor(fit.weights[order]) @ self.values(np.sort(fit.terms))
-        return self.middle + self.reach * values.cpu().numpy()
-
-    def predict(self, fit: Fit) -> tuple[np.ndarray, float]:
+    def predict(self, fit: Fit, rows: np.ndarray) -> np.ndarray:
         weights = self.atoms.causes.tensor(fit.weights)
-        fitted = torch.cat([weights @ values for _, values, _ in self._chunks(fit.terms)]).cpu().numpy()
-        return self.middle + self.reach * fitted, float(5 * self.reach * (fit.error / self.rows) ** 0.5)
+        fitted = torch.cat([weights @ values for _, values, _ in self._chunks(fit.terms, rows)])
+        return self.middle + self.reach * fitted.cpu().numpy()
 
-    def take_all_rows(self, fits: list[Fit]) -> bool:
+    def take_all_rows(self, fits: list[Fit]) -> None:
         """Replace the sample's Gram matrix by that of all rows, for the plain terms and those of `fits`."""
-        if len(self.atoms.sample) == len(self.keep):
-            return False
         members = sorted({*range(self.target + 1), *(term for fit in fits for term in fit.terms)})
         gram = self.grown.new_zeros(len(members), len(members))
-        for rows, values, input_weights in self._chunks(members):
+        for rows, values, input_weights in self._chunks(members, np.flatnonzero(self.keep)):
             values[self.target] = self.atoms.causes.tensor(self.scaled[rows])
             values *= self._weights(rows) * input_weights
             gram.addmm_(values, values.T)
@@ -204,4 +195,3 @@ class Pool:
         self.gram[np.ix_(members, members)] = gram.cpu().numpy()
         self.rows, self.frozen = int(self.keep.sum()), True
         self.cost[self.cost > 0] += np.log(self.rows / self.sampled) / 2
-        return True

@@ -27,6 +27,9 @@ MAX_RCIT_ROWS = 50_000
 ENOUGH_ROWS, MANY_REPEATS = 512, 20
 
 
+@torch.inference_mode()
+@torch.autocast("cpu", enabled=False)
+@torch.autocast("cuda", enabled=False)
 def find_graph(
     data: Transitions,
     settings: DiscoverySettings,

@@ -8,7 +8,7 @@ from grader.discovery.table import FACTOR_COST
 
 MAX_FEATURES = 256
 MIN_EVENTS = 25  # with fewer, Laplace's approximation is poor
-MAX_ROWS = 2**14
+MAX_CELLS = 2**25  # rows times features times classes; with more rows than that allows, trees do as well
 NEWTON_STEPS, DESCENTS, CONVERGED = 3, 3, 1.0
 PRIOR_PRECISION = 0.5
 
@@ -22,6 +22,13 @@ class Features:
             int(c.max()) + 1 if causes.categorical[column] else 1 for column, c in causes.codes.items()
         ]
         self.owner = np.repeat(causes.side.owner[causes.columns], self.widths)
+
+    def can_fit(self, labels: np.ndarray) -> bool:
+        small = (
+            len(self.owner) <= MAX_FEATURES
+            and len(labels) * len(self.owner) * (labels.max() + 1) <= MAX_CELLS
+        )
+        return small and np.count_nonzero(labels) >= MIN_EVENTS
 
     def matrix(self, rows: np.ndarray) -> torch.Tensor:
         """[rows, features], then a column for the intercept."""
@@ -42,12 +49,12 @@ class Softmax:
     def __init__(self, features: Features, rows: np.ndarray, labels: np.ndarray) -> None:
         self.owner, classes = features.owner, int(labels.max()) + 1
         self.inputs = inputs = features.matrix(rows)
-        self.wanted = torch.eye(classes, device=inputs.device)[:, torch.from_numpy(labels)]
+        self.wanted = features.causes.tensor(labels == np.arange(classes)[:, None]).float()
         # Each class keeps its own block of the Hessian, which counts one class too many.
         self.share = (classes - 1) / classes
         self.weights = inputs.new_zeros(classes, inputs.shape[1])
         self.weights[:, -1] = self.wanted.mean(1).log() / 3
-        ridge = PRIOR_PRECISION * torch.eye(inputs.shape[1], device=inputs.device)
+        ridge = inputs.new_full((inputs.shape[1],), PRIOR_PRECISION).diag()
         for _ in range(NEWTON_STEPS):
             chance = (self.weights @ inputs.T).softmax(0)
             # A row that is badly predicted keeps some curvature, so that steps do not overshoot.

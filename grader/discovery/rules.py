@@ -1,0 +1,74 @@
+"""Values and steps that recur in a continuous column: a bound, a reset to zero, a fixed braking step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+FEW_VALUES = 8
+MAX_RULES = 12
+RAREST = 2e-4  # share of the rows; in a very long log, rarer repeats come about by chance
+ROUNDING = 2.5e-7  # about two units in the last place of a single-precision number
+
+
+class Rules(NamedTuple):
+    obeyed: list[np.ndarray]  # for each rule, the rows that it predicts, once clipped to the column's range
+    ruled: np.ndarray  # the rows that hit a recurring value or step
+    inherited: float  # nats saved by the steps, which need the column's past
+
+
+def find_rules(after: np.ndarray, before: np.ndarray | None) -> Rules:
+    values = _recurring(after, np.zeros(len(after)))
+    obeyed, ruled, inherited = [after == value for value in values], np.isin(after, values), 0.0
+    if before is not None:
+        tolerance, change = ROUNDING * (np.abs(after) + np.abs(before)), after - before
+        rest = ruled if ruled.all() else ~ruled
+        for step in _recurring(change[rest], tolerance[rest]):
+            # A step must be commoner than it is from an unrelated past, and than steps just beside it.
+            hits, *chances = (
+                np.abs(moved - step) <= 2 * tolerance
+                for moved in (
+                    change,
+                    after - unrelated(before),
+                    change + 20 * tolerance,
+                    change - 20 * tolerance,
+                )
+            )
+            count, chance = hits[rest].sum(), max(others[rest].sum() for others in chances)
+            if count > far_above(3 * chance):
+                obeyed.insert(
+                    0, np.abs((before + step).clip(after.min(), after.max()) - after) <= 2 * tolerance
+                )
+                ruled, inherited = ruled | hits, inherited + count * np.log(count / (chance + 1))
+    return Rules(obeyed, ruled, inherited)
+
+
+def which_rule(obeyed: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """A label for each row, from the fewest rules that cover them, and the rows that obey only one of those."""
+    needed, uncovered = [], np.ones_like(obeyed[0])
+    while (uncovered & (rule := max(obeyed, key=lambda rule: np.count_nonzero(rule & uncovered)))).any():
+        needed.append(rule)
+        uncovered &= ~rule
+    return np.argmax([*needed, uncovered], 0), np.flatnonzero(np.sum(needed, 0) < 2)
+
+
+def unrelated(values: np.ndarray) -> np.ndarray:
+    """The same values, each moved to a row that it has nothing to do with, by steps of the golden ratio."""
+    return values[np.argsort(np.arange(len(values)) * (5**0.5 - 1) / 2 % 1)]
+
+
+def far_above(chance: float) -> float:
+    return chance + chance**0.5 + 2
+
+
+def _recurring(values: np.ndarray, tolerance: np.ndarray) -> list[float]:
+    """The values that are met far more often than their neighbours, or all of them if they are few."""
+    order = np.argsort(values)
+    ordered, slack = values[order], tolerance[order]
+    starts = np.flatnonzero(np.append(True, np.diff(ordered) > slack[1:] + slack[:-1]))
+    counts = np.diff(starts, append=len(values))
+    usual = np.sort(counts)[9 * len(counts) // 10]
+    beside = np.maximum(np.append(0, counts[:-1]), np.append(counts[1:], 0)).clip(max=usual)
+    few = len(counts) <= min(FEW_VALUES, len(values) // 4)
+    chosen = np.flatnonzero(few | (counts > np.maximum(3 * beside + 2, RAREST * len(values))))
+    chosen = chosen[np.argsort(-counts[chosen], kind="stable")[:MAX_RULES]]
+    return ordered[starts[chosen] + counts[chosen] // 2].tolist()
