@@ -16,11 +16,15 @@ from grader.acting.goals import Goal, GoalTest, stated_goal
 from grader.acting.simulators import GoalSimulator, RewardFunction, RewardSimulator, Simulator
 from grader.config import Config
 from grader.errors import InputError
+from grader.factors import Side
 from grader.graph import Graph
+from grader.making import name_of
+from grader.models.critic import Critic
 from grader.models.policy import Policy
 from grader.models.reliability import Reliability
 from grader.models.world import View, WorldModel
 from grader.planners.problem import Actions
+from grader.planners.search import Search
 from grader.seeds import derive
 from grader.task import Task, attribute
 
@@ -41,9 +45,10 @@ class Agent(nn.Module):
         self.policy: Policy | None = None
         if config.policy.enabled:
             levels = np.concatenate([factors.causes.levels[: factors.state_width], task.goal_levels])
-            self.policy = Policy(
-                levels, actions.levels, actions.low, actions.high, config.policy.width, generator
-            )
+            self.policy = Policy(levels, Side.join(factors.action), actions, config.policy.width, generator)
+        self.critic: Critic | None = None
+        if config.planner.value and task.goals is None and not isinstance(self.planning.planner, Search):
+            self.critic = Critic(factors.causes.levels[: factors.state_width], model.width, generator)
         self.graph = Graph.certain(task.declared, False)
         self.goal: Goal | None = None
         self.fitted = False
@@ -96,7 +101,7 @@ class Agent(nn.Module):
     def export(self, path: str | Path | None = None) -> torch.export.ExportedProgram:
         """The policy as a `torch.export` program from flat observations to flat actions, for any batch."""
         policy = self._policy()
-        example = torch.zeros(2, len(policy.reads), device=self.device)
+        example = torch.zeros(2, policy.reads.shape[1], device=self.device)
         program = torch.export.export(policy, (example,), dynamic_shapes=({0: torch.export.Dim("rows")},))
         if path is not None:
             torch.export.save(program, path)
@@ -162,11 +167,16 @@ class Agent(nn.Module):
             )
         if self.reward is None and self.task.factors.outcome[0].name not in self.graph.effects:
             raise InputError("this agent learned no reward: pass goal= to act, or reward= to grader.load")
-        return RewardSimulator(self.task, self.model, self.graph, self.reward, visited, optimism)
+        critic = (
+            self.critic if name_of(self.reward) == self.config.reward else None
+        )  # it fits one reward only
+        return RewardSimulator(self.task, self.model, self.graph, self.reward, critic, visited, optimism)
 
     def controller(self, simulator: Simulator, generator: Generator, propose: bool = True) -> Controller:
-        continuous = torch.tensor(self.task.factors.effects.levels == 0, device=self.device)
-        tolerance = (SURPRISE * self.model.scale[0, :, 0] * continuous + 1e-6)[simulator.columns]
+        state = slice(self.task.factors.state_width)
+        spread = self.model.scale[0, state, 0].cpu().numpy() * (self.task.factors.effects.levels[state] == 0)
+        relevant = np.isin(np.arange(len(spread)), simulator.columns.tolist())
+        tolerance = np.where(relevant, SURPRISE * spread + 1e-6, np.inf)
         policy, proposals = self.policy if propose else None, self.config.policy.proposals
         return Controller(
             simulator,
@@ -197,19 +207,14 @@ class Agent(nn.Module):
         self.refresh()
 
     def set_graph(self, graph: Graph) -> None:
-        """Make the model obey `graph`, and the policy read only what can affect its aim."""
-        factors = self.task.factors
+        """Make the model and the policy obey `graph`."""
         self.graph = graph
-        self.model.set_graph(graph.over(factors).mask)
+        self.model.set_graph(graph.over(self.task.factors).mask)
         if self.policy is not None:
-            side = factors.effects
-            aims = {factor.name for factor in factors.outcome}
-            if self.reward is not None:
-                aims = set(graph.effects)
-            elif self.goal is not None:
-                aims |= {side.names[owner] for owner in side.owner[self.goal.columns]}
-            reads = np.isin(side.names, list(graph.ancestors(aims)))[side.owner[: factors.state_width]]
-            self.policy.reads[: factors.state_width, 0] = torch.tensor(reads)
+            self.policy.reads.copy_(torch.tensor([self._concerns(f.name) for f in self.task.factors.action]))
+        if self.critic is not None:
+            concerns = [self._concerns(factor.name) for factor in self.task.factors.action]
+            self.critic.reads[0, :, 0] = torch.tensor(concerns).any(0)
         self.refresh()
 
     def refresh(self) -> None:
@@ -236,6 +241,16 @@ class Agent(nn.Module):
         self.fitted, self.summary = plain["fitted"], plain["summary"]
         self.refresh()
         return self
+
+    def _concerns(self, action: str) -> list[bool]:
+        """Which state and goal columns bear on an action: the aims that it can affect, and their causes."""
+        factors, graph = self.task.factors, self.graph
+        owners = np.array(factors.effects.names)[factors.effects.owner[: factors.state_width]]
+        goal = np.zeros((len(self.task.goal_levels), len(owners))) if self.goal is None else self.goal.weights
+        aims = [set(owners[np.nonzero(weights)]) for weights in goal]  # one for each goal column
+        aims += [set(graph.effects)] if self.reward else [{factor.name} for factor in factors.outcome]
+        causes = [found if action in (found := graph.ancestors(aim)) else set() for aim in aims]
+        return [*np.isin(owners, list(set().union(*causes))).tolist(), *map(bool, causes[: len(goal)])]
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         self.refresh()  # the tables would stay behind on the old device

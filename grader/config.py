@@ -49,7 +49,7 @@ class ModelSettings(Settings):
     """Copies of the model. Plans use their mean, and training seeks out their disagreement."""
     learning_rate: PositiveFloat = 0.01
     """Adam's rate at the start of each round."""
-    batch: Annotated[int, Field(gt=0, le=65_536)] = 256
+    batch: Annotated[int, Field(gt=0, le=65_536)] = 128
     """Rows in each gradient step, all ranks together."""
 
 
@@ -64,8 +64,10 @@ class PlannerSettings(Settings):
     """Steps to look ahead (default: the time limit, up to 100 for search and 30 otherwise)."""
     commit: PositiveInt | None = None
     """Most steps to follow a plan that keeps coming true (default: all for search, else horizon / 6)."""
-    discount: Annotated[float, Field(gt=0, le=1)] = 0.98
+    discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
     """Weight of each later step."""
+    value: bool = True
+    """Where there is no goal, let sampling planners see past their horizon with a value learned in the model."""
 
 
 class PolicySettings(Settings):
@@ -73,8 +75,8 @@ class PolicySettings(Settings):
     """Learn a policy, which can act alone."""
     proposals: NonNegativeInt = 8
     """Plans that the policy offers to cem and mppi."""
-    width: Annotated[int, Field(gt=0, le=4096)] = 128
-    """Hidden units."""
+    width: Annotated[int, Field(gt=0, le=4096)] = 64
+    """Hidden units in each action factor's network."""
 
 
 class LoopSettings(Settings):
@@ -143,10 +145,10 @@ class Config(Settings):
 # What a method changes, besides where its graph comes from.
 METHOD_SETTINGS: dict[str, dict[str, Any]] = {
     "score": {"discovery.method": "score"},
-    "pets": {"model.ensemble": 5, "planner.name": "cem", "policy.enabled": False},
+    "pets": {"model.ensemble": 5, "planner": {"name": "cem", "value": False}, "policy.enabled": False},
     "paper": {
         "model": {"mechanism": "gru", "width": 64, "learning_rate": 0.001, "batch": 256},
-        "planner": {"name": "shooting", "samples": 700, "horizon": 5, "commit": 1},
+        "planner": {"name": "shooting", "samples": 700, "horizon": 5, "commit": 1, "value": False},
         "discovery": {"method": "chisq", "alpha": 0.01},
         "loop": {"envs": 1, "random_actions": 0.4, "optimism": 0.0},
         "graph.every": 10,
@@ -190,7 +192,7 @@ def splits_of(config: Config) -> tuple[str, ...]:
 
 
 def _read(env: str) -> dict[str, Any]:
-    if env not in presets() and not env.endswith((".yaml", ".yml")):
+    if env not in presets() and not env.lower().endswith((".yaml", ".yml")):
         return {"task": env}
     try:
         values = yaml.safe_load(presets().get(env, Path(env)).read_bytes())

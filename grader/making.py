@@ -39,6 +39,11 @@ def import_named(path: str) -> Any:
         raise InputError(f"cannot import {path}: {error}") from error
 
 
+def name_of(function: Any) -> str | None:
+    """The path that `import_named` would take."""
+    return function and f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
+
+
 def splits_of_spec(spec: EnvSpec) -> tuple[str, ...]:
     return tuple(getattr(_creator(spec), "splits", ()))
 

@@ -72,9 +72,10 @@ class Problem:
     steps_left: Tensor | None = None  # [problems]: no later step can be taken
     ceiling: float = inf  # no step pays more, which lets a search stop early
     identify: Callable[[Tensor], Tensor] = lambda state: state  # states alike under this are the same
+    tail: Callable[[Tensor], Tensor] | None = None  # the value of a state at the horizon
 
-    def returns(self, plans: Tensor) -> Tensor:
-        """The discounted return of [horizon, problems, candidates, columns]; -inf if a rollout breaks."""
+    def roll_out(self, plans: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For [horizon, problems, candidates, columns]: rewards in all, the weight of what follows, the end."""
         state = self.start[:, None].expand(-1, plans.shape[2], -1)
         total = state.new_zeros(plans.shape[1:3])
         alive = torch.ones_like(total)
@@ -82,12 +83,23 @@ class Problem:
             state, reward, survival = self.step(state, action)
             if self.steps_left is not None:
                 alive = alive * (self.steps_left > t)[:, None]
-            # Whatever the model makes up after the end, NaN included, counts for nothing.
-            total.add_((alive * reward).where(alive != 0, 0), alpha=self.discount**t)
+            total.add_(_while(alive, reward), alpha=self.discount**t)
             if survival is not None:
-                alive = (alive * survival).where(alive != 0, 0)
-        broken = (alive != 0) & ~state.sum(-1).isfinite()
-        return total.nan_to_num(-inf, -inf, -inf).masked_fill(broken, -inf)
+                alive = _while(alive, survival)
+        return total, alive * self.discount ** len(plans), state
+
+    def returns(self, plans: Tensor) -> Tensor:
+        """The discounted return of each plan; -inf if its rollout breaks down."""
+        total, weight, state = self.roll_out(plans)
+        total = total + _while(weight, 0 * state.sum(-1) + (self.tail(state) if self.tail else 0))
+        return total.nan_to_num(-inf, -inf, -inf)
+
+    def trace(self, plans: Tensor) -> Tensor:
+        """The states along one plan for each problem, the start included: [steps + 1, problems, columns]."""
+        states = [self.start[:, None]]
+        for action in plans.transpose(0, 1):
+            states.append(self.step(states[-1], action[:, None]).state)
+        return torch.stack(states)[:, :, 0]
 
     def best(self, plans: Tensor, returns: Tensor) -> Plan:
         value, winner = returns.max(1)
@@ -95,6 +107,11 @@ class Problem:
         return Plan(actions, value, torch.full_like(winner, self.horizon))
 
 
+def _while(alive: Tensor, value: Tensor) -> Tensor:
+    """Whatever a model makes up after an episode's end, NaN included, counts for nothing."""
+    return (alive * value).where(alive != 0, 0)
+
+
 class Planner(Protocol):
     def __call__(self, problem: Problem, generator: Generator, guesses: Tensor | None = None) -> Plan:
-        """`guesses`, [horizon, problems, any number, columns], are plans worth trying, such as the last one."""
+        """`guesses`, [horizon, problems, any number, columns], are plans worth trying."""

@@ -76,6 +76,11 @@ class MPPI(CrossEntropy):
         return best._replace(actions=best.actions.where(belief.actions.categorical, average))
 
 
+def varied_plans(problem: Problem, count: int, generator: Generator) -> Tensor:
+    """Plans that range from jitter to long pushes."""
+    return _Belief(problem).sample(count, generator)
+
+
 class _Belief:
     """Independent distributions for each [step, problem, 1, column]; noise is correlated over steps."""
 

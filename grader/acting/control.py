@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby, repeat
 from typing import Self
 
 import numpy as np
@@ -32,6 +33,11 @@ class Planning:
     commit: int
     discount: float
 
+    @property
+    def refines(self) -> bool:
+        """Whether the planner improves on guesses."""
+        return isinstance(self.planner, CrossEntropy)
+
     @classmethod
     def choose(cls, settings: PlannerSettings, task: Task) -> Self:
         few_actions = 0 < task.actions.levels.prod(dtype=float) <= MAX_SEARCH_ACTIONS
@@ -51,7 +57,7 @@ class Planning:
         return cls(planners[name], samples, horizon, commit, settings.discount)
 
 
-@dataclass
+@dataclass(eq=False)
 class Situation:
     """Where one episode stands, and the plan that it is following."""
 
@@ -60,7 +66,11 @@ class Situation:
     elapsed: int = 0
     plan: Tensor | None = field(default=None, repr=False)
     planned_at: int = 0
-    expected: tuple[int, Tensor] | None = field(default=None, repr=False)  # a step, and the state at it
+    expected: tuple[int, np.ndarray] | None = field(default=None, repr=False)  # a step, and the state at it
+
+    @property
+    def remaining(self) -> Tensor:
+        return torch.empty(0) if self.plan is None else self.plan[self.elapsed - self.planned_at :]
 
 
 @dataclass
@@ -69,7 +79,7 @@ class Controller:
     planning: Planning
     actions: Actions
     generator: Generator
-    tolerance: Tensor  # for each of the simulator's columns
+    tolerance: np.ndarray | None  # how far each state column may drift from its forecast; None for any way
     time_limit: int | None = None
     policy: Policy | None = None
     proposals: int = 0
@@ -77,107 +87,122 @@ class Controller:
     @torch.inference_mode()
     def __call__(self, situations: Sequence[Situation]) -> np.ndarray:
         """An action row for each situation."""
-        states = self._tensor([situation.state for situation in situations])
-        due = [i for i, situation in enumerate(situations) if not self._on_course(situation, states[i])]
-        # Episodes with a like number of steps left share a batch, and so a horizon.
-        due.sort(key=lambda i: situations[i].elapsed)
-        size = max(1, ROWS_IN_A_BATCH // self.planning.samples) if states.is_cpu else len(situations)
-        for first in range(0, len(due), size):
-            self._replan([situations[i] for i in due[first : first + size]])
-        actions = torch.stack([s.plan[s.elapsed - s.planned_at] for s in situations if s.plan is not None])
-        if self.planning.commit > 1:
-            for i in set(range(len(situations))) - set(due):
-                states[i] = situations[i].expected[1]  # type: ignore[index]
-            targets = states.new_zeros(len(self.simulator.dynamics.restore), len(states), dtype=torch.long)
-            expected = states.T.index_copy(
-                0, self.simulator.columns, self._forecast(states, actions, targets)
+        origins = {s: self._on_course(s) for s in situations}
+        astray = self._without_working_plan([s for s, expected in origins.items() if expected is None])
+        # Episodes that are alike share a batch: in whether there is a plan to refine, and in steps left.
+        for _, alike in groupby(sorted(astray, key=lambda s: (self._refines(s), s.elapsed)), self._refines):
+            group = list(alike)
+            size = (
+                len(group) if self.actions.low.is_cuda else max(1, ROWS_IN_A_BATCH // self.planning.samples)
             )
-            for situation, state in zip(situations, expected.T, strict=True):
+            for first in range(0, len(group), size):
+                self._replan(group[first : first + size])
+        actions = torch.stack([s.remaining[0] for s in situations])
+        if self.planning.commit > 1 and self.tolerance is not None:
+            # Forecasts build on forecasts, so that a slow drift from the plan shows too.
+            states = self._tensor(
+                [s.state if expected is None else expected for s, expected in origins.items()]
+            )
+            for situation, state in zip(situations, self.simulator.likeliest(states, actions), strict=True):
                 situation.expected = situation.elapsed + 1, state
         return actions.cpu().numpy().astype(float)
 
-    @torch.inference_mode()
-    def plan(
-        self, states: Tensor, goals: Tensor, steps_left: list[int] | None = None, guess: Tensor | None = None
-    ) -> tuple[Plan, Problem]:
-        """`guess` is [problems, horizon or more, action columns]."""
-        horizon = min(self.planning.horizon, max(steps_left or [self.planning.horizon]))
-        ends = states.new_tensor(steps_left) if steps_left and min(steps_left) < horizon else None
-        simulator = self.simulator
+    def pose(self, states: Tensor, goals: Tensor, steps_left: Sequence[int] = ()) -> Problem:
+        simulator, settings = self.simulator, self.planning
+        horizon = min(settings.horizon, max(steps_left, default=settings.horizon))
+        ends = states.new_tensor(steps_left) if min(steps_left, default=horizon) < horizon else None
         start, step = simulator.begin(states, goals)
-        problem = Problem(
+        return Problem(
             start,
             step,
             self.actions,
             horizon,
-            self.planning.discount,
+            settings.discount,
             ends,
             simulator.ceiling,
             simulator.identify,
+            simulator.tail,
         )
-        guesses = None if guess is None else guess.transpose(0, 1)[:horizon, :, None]
-        if (
-            guesses is None
-            and self.policy
-            and self.proposals
-            and isinstance(self.planning.planner, CrossEntropy)
-        ):
+
+    def solve(self, problem: Problem, goals: Tensor, guesses: Tensor | None = None) -> Plan:
+        """With no earlier plan to refine, a planner that takes guesses gets the policy's."""
+        if guesses is None and self.policy and self.proposals and self.planning.refines:
             guesses = self._propose(self.policy, problem, goals)
-        return self.planning.planner(problem, self.generator, guesses), problem
+        return self.planning.planner(problem, self.generator, guesses)
+
+    def _on_course(self, situation: Situation) -> np.ndarray | None:
+        """The state that the plan expected by now, if the world agrees and the plan has steps to go."""
+        if situation.elapsed - situation.planned_at >= self.planning.commit or not len(situation.remaining):
+            return None
+        if self.tolerance is None:
+            return situation.state
+        step, expected = situation.expected or (-1, situation.state)
+        agrees = step == situation.elapsed and (np.abs(situation.state - expected) <= self.tolerance).all()
+        return expected if agrees else None
+
+    def _without_working_plan(self, situations: list[Situation]) -> list[Situation]:
+        """After a surprise, trying the rest of a searched plan costs far less than searching again."""
+        tried = [
+            s for s in situations if len(s.remaining) and s.elapsed - s.planned_at < self.planning.commit
+        ]
+        simulator = self.simulator
+        if (
+            not tried
+            or not isinstance(simulator, GoalSimulator)
+            or not isinstance(self.planning.planner, Search)
+        ):
+            return situations
+        problem, _ = self._pose(tried)
+        lengths = [
+            min(len(s.remaining), left)
+            for s, left in zip(tried, self._steps_left(tried) or repeat(1000), strict=False)
+        ]
+        states = problem.trace(torch.stack([_held(s.remaining, max(lengths)) for s in tried]))
+        reached = simulator.reached(states[lengths, range(len(tried))]).tolist()
+        working = {situation for situation, works in zip(tried, reached, strict=True) if works}
+        return [situation for situation in situations if situation not in working]
+
+    def _refines(self, situation: Situation) -> bool:
+        return self.planning.refines and len(situation.remaining) > 0
 
     def _replan(self, situations: list[Situation]) -> None:
-        fresh = [s for s in situations if s.plan is None or s.elapsed - s.planned_at >= len(s.plan)]
-        if 0 < len(fresh) < len(situations) and isinstance(self.planning.planner, CrossEntropy):
-            self._replan(fresh)
-            return self._replan([s for s in situations if all(s is not other for other in fresh)])
-        guess = None if fresh else torch.stack([self._shifted(s) for s in situations])
-        steps_left = None
-        if self.time_limit and isinstance(self.simulator, GoalSimulator):
-            steps_left = [self.time_limit - s.elapsed % self.time_limit for s in situations]
-        plan, _ = self.plan(
-            self._tensor([s.state for s in situations]),
-            self._tensor([s.goal for s in situations]),
-            steps_left,
-            guess,
-        )
+        problem, goals = self._pose(situations)
+        guesses = None
+        if self._refines(situations[0]):
+            guesses = torch.stack([_held(s.remaining, problem.horizon) for s in situations], 1)[:, :, None]
+        plan = self.solve(problem, goals, guesses)
         for situation, actions, length in zip(situations, plan.actions, plan.length.tolist(), strict=True):
             situation.plan, situation.planned_at = actions[:length], situation.elapsed
-        return None
 
-    def _forecast(self, states: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
-        dynamics = self.simulator.dynamics
-        return dynamics(torch.cat([states, actions], 1).T, targets).values[
-            dynamics.columns < self.simulator.width
-        ]
-
-    def _on_course(self, situation: Situation, state: Tensor) -> bool:
-        if situation.plan is None or situation.expected is None or situation.expected[0] != situation.elapsed:
-            return False
-        if situation.elapsed - situation.planned_at >= min(self.planning.commit, len(situation.plan)):
-            return False
-        return bool(((state - situation.expected[1])[self.simulator.columns].abs() <= self.tolerance).all())
-
-    def _shifted(self, situation: Situation) -> Tensor:
-        """What is left of the plan, held at its last action."""
-        assert situation.plan is not None
-        steps = (
-            torch.arange(self.planning.horizon, device=situation.plan.device)
-            + situation.elapsed
-            - situation.planned_at
+    def _pose(self, situations: list[Situation]) -> tuple[Problem, Tensor]:
+        states, goals = (
+            self._tensor([s.state for s in situations]),
+            self._tensor([s.goal for s in situations]),
         )
-        return situation.plan[steps.clamp(max=len(situation.plan) - 1)]
+        return self.pose(states, goals, self._steps_left(situations)), goals
+
+    def _steps_left(self, situations: list[Situation]) -> list[int]:
+        """A goal must be met in time. Rewards are sought as if the episode went on."""
+        if self.time_limit and isinstance(self.simulator, GoalSimulator):
+            return [self.time_limit - s.elapsed % self.time_limit for s in situations]
+        return []
 
     def _propose(self, policy: Policy, problem: Problem, goals: Tensor) -> Tensor:
-        """Roll the policy out in the model. The first proposal is its likeliest, and the rest are drawn."""
+        """Roll the policy out in the model. The first proposal is its likeliest, the rest ever noisier."""
         state = problem.start[:, None].expand(-1, self.proposals, -1)
-        goals, plans = goals[:, None].expand(-1, self.proposals, -1), []
+        goals, choose, plans = goals[:, None].expand(-1, self.proposals, -1), policy.bind(), []
+        heat = torch.linspace(0, 1, self.proposals, device=state.device).repeat(len(state))
         for _ in range(problem.horizon):
-            situations = torch.cat([state[..., : self.simulator.width], goals], -1)
-            action = policy.sample(situations.flatten(0, 1).T, self.generator).T.unflatten(0, state.shape[:2])
-            action[:, 0] = policy(situations[:, 0])
+            situations = torch.cat([state[..., : self.simulator.width], goals], -1).flatten(0, 1).T
+            action = policy.draw(choose(situations), self.generator, heat).T.unflatten(0, state.shape[:2])
             state = problem.step(state, action).state
             plans.append(action.nan_to_num())
         return torch.stack(plans)
 
     def _tensor(self, rows: list[np.ndarray]) -> Tensor:
         return torch.tensor(np.array(rows), dtype=torch.float32, device=self.simulator.device)
+
+
+def _held(plan: Tensor, steps: int) -> Tensor:
+    """A plan cut to `steps`, or held at its last action until then."""
+    return plan[torch.arange(steps, device=plan.device).clamp(max=len(plan) - 1)]

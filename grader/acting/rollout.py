@@ -14,7 +14,7 @@ from grader.task import Task
 LONGEST_EPISODE = 1000  # where an environment names no time limit
 
 
-@dataclass
+@dataclass(eq=False)
 class Episode(Situation):
     number: int = 0
     actions: list[list[float]] = field(default_factory=list, repr=False)
@@ -74,10 +74,7 @@ class Rollout:
     def restore(self, slot: int, number: int, actions: list[list[float]]) -> bool:
         """Bring an episode back to where it was by repeating its actions. False if it ends on the way."""
         self._start(slot, number)
-        for action in actions:
-            if self._step([slot], np.array([action]))[0].episode.over:
-                return False
-        return True
+        return not any(self._step([slot], np.array([action]))[0].episode.over for action in actions)
 
     def _start(self, slot: int, number: int) -> None:
         observation = self.envs.reset(slot, self.seed_of(number))

@@ -12,6 +12,8 @@ from grader.acting.goals import Goal, GoalTest
 from grader.codec import Codec
 from grader.errors import InputError
 from grader.graph import Graph
+from grader.models.coverage import Coverage
+from grader.models.critic import Critic
 from grader.models.dynamics import Dynamics, Forecast
 from grader.models.reliability import Reliability
 from grader.models.world import WorldModel
@@ -28,6 +30,7 @@ class Simulator:
     """
 
     ceiling = inf
+    tail: Callable[[Tensor], Tensor] | None = None
 
     def __init__(
         self,
@@ -45,6 +48,11 @@ class Simulator:
         effects = [i for i, name in enumerate(factors.effects.names) if name in self.relevant]
         self.dynamics = Dynamics(model, effects, watched + [self.width + 1] * self.can_end, visited)
         self.columns = self.dynamics.columns[self.dynamics.columns < self.width]
+        self.categorical = bool(factors.effects.levels[self.columns.tolist()].all())
+        self.ranged = self.columns.new_tensor(
+            [c for c in self.columns.tolist() if not factors.effects.levels[c]]
+        )
+        self.coverage = None if visited is None or self.categorical else Coverage(visited.T[self.ranged])
 
     def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
         """The planner's start for [problems, columns] of states and goals, and its `step`."""
@@ -52,6 +60,11 @@ class Simulator:
 
     def identify(self, state: Tensor) -> Tensor:
         return state
+
+    def likeliest(self, states: Tensor, actions: Tensor) -> np.ndarray:
+        """The next state for each of [rows, columns]."""
+        aims = states.new_zeros(len(self.dynamics.restore) - self.can_end, len(states), dtype=torch.long)
+        return self.advance(states.T, actions.T, aims)[0][: self.width].T.cpu().numpy()
 
     def advance(
         self, state: Tensor, action: Tensor, targets: Tensor | None = None
@@ -65,7 +78,16 @@ class Simulator:
             torch.cat([state[: self.width], action]), aims[0] if len(aims) == 1 else torch.cat(aims)
         )
         after = torch.cat([state[: self.width], state.new_zeros(2, rows)])
-        return after.index_copy_(0, self.dynamics.columns, forecast.values), forecast
+        after.index_copy_(0, self.dynamics.columns, forecast.values)
+        if self.coverage is not None:
+            novelty = self.coverage(after.index_select(0, self.ranged))
+            forecast = forecast._replace(
+                novelty=novelty if forecast.novelty is None else novelty.maximum(forecast.novelty)
+            )
+        return after, forecast
+
+    def survival(self, forecast: Forecast) -> Tensor | None:
+        return 1 - forecast.hit[-1] if self.can_end else None
 
     def step_of(self, shape: torch.Size, state: Tensor, reward: Tensor, survival: Tensor | None) -> Step:
         return Step(
@@ -84,15 +106,19 @@ class RewardSimulator(Simulator):
         model: WorldModel,
         graph: Graph,
         reward: RewardFunction | None,
+        critic: Critic | None = None,
         visited: Tensor | None = None,
         optimism: float = 0.0,
     ) -> None:
         names = [factor.name for factor in (task.declared.state if reward else task.factors.outcome[:1])]
         super().__init__(model, graph, names, [], visited)
         self.task, self.reward = task, reward
-        # The bonus is in units of the reward, whose size stands in where it has never varied.
-        unit = float(model.scale[0, self.width]) or abs(float(model.shift[0, self.width])) or 1.0
+        # The bonus is in units of a usual reward.
+        unit = float(model.scale[0, self.width] + model.shift[0, self.width].abs()) or 1.0
         self.bonus = optimism * unit
+        if critic is not None:
+            logits = critic.bind()
+            self.tail = lambda state: critic.value(logits(state.flatten(0, 1).T)).view(state.shape[:2])
 
     def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
         return states, self.step
@@ -103,7 +129,7 @@ class RewardSimulator(Simulator):
         reward = after[self.width] if self.reward is None else self._ask(self.reward, state, action, after)
         if forecast.novelty is not None:
             reward = reward + self.bonus * forecast.novelty
-        return self.step_of(shape, after[: self.width], reward, 1 - forecast.hit[0] if self.can_end else None)
+        return self.step_of(shape, after[: self.width], reward, self.survival(forecast))
 
     def _ask(self, reward: RewardFunction, state: Tensor, action: Tensor, after: Tensor) -> Tensor:
         def native(codec: Codec, columns: Tensor) -> Any:
@@ -164,6 +190,8 @@ class GoalSimulator(Simulator):
         trust = reliability.trust()[self.watched]
         self.reliability, self.trust = reliability, trust if (trust < 1).any() else None
         self.bonus = 0.02 * optimism
+        # Slight doubts would add up over a long plan. Among continuous values, though, they mark a margin.
+        self.sure = 0.9 if self.categorical else 0.999
 
     def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
         right = states[:, self.watched] == goals[:, self.matched]
@@ -182,11 +210,16 @@ class GoalSimulator(Simulator):
     def identify(self, state: Tensor) -> Tensor:
         return torch.cat([state[..., self.columns], (3 * state[..., self.width :]).round()], -1)
 
+    def reached(self, state: Tensor) -> Tensor:
+        """Whether planner states have most likely met their goals."""
+        return state[..., -1] > 0.5
+
     def _step(self, state: Tensor, action: Tensor, targets: Tensor, point: Tensor) -> Step:
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
         after, forecast = self.advance(state, action, targets)
         after, count = after[: self.width], len(targets)
         right = torch.addcmul(forecast.hit[:count], forecast.stay[:count], state[self.width : -1])
+        right = right.masked_fill_(right > self.sure, 1)
         if self.trust is not None:
             right = right * self.trust.index_select(1, self.reliability.locate(action))
         reached, near = right.prod(0), (self.priority[:, None] * right).sum(0)
@@ -196,7 +229,7 @@ class GoalSimulator(Simulator):
             distance = (achieved - point).square().sum(0).sqrt()
             near = near + (1 - self.share) / (1 + distance / self.goal.scale)
             reached = reached * self._passes(achieved, point, distance)
-        survival = 1 - forecast.hit[-1] if self.can_end else None
+        survival = self.survival(forecast)
         if self.goal.ends_episode:
             reached = reached.maximum(state[-1])
             survival = None if survival is None else survival.lerp(torch.ones_like(survival), state[-1])

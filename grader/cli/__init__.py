@@ -5,6 +5,8 @@ the heavy libraries inside `run`, so that help is instant.
 """
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -31,6 +33,9 @@ class Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> None:
     if "" not in sys.path:
         sys.path.append("")  # as `python -m grader` does, find a user's `my_package:MyEnv-v0` in this folder
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # episodes are filmed, never shown
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         _dispatch(sys.argv[1:] if argv is None else list(argv))
     except (InputError, OSError) as error:

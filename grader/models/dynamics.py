@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from grader.models.world import Prediction, View, WorldModel
+from grader.models.world import Prediction, View, WorldModel, average
 
 MAX_TABLE_ROWS = 2**18
 MAX_TABLE_ENTRIES = 2**24
@@ -43,6 +43,7 @@ class Dynamics:
         self.parts: list[_Tables | _Networks] = []
         self.parts += [_Tables(model, small, watched, visited)] if small else []
         self.parts += [_Networks(model, large, watched, visited is not None)] if large else []
+        self.tabulated = not large
         self.columns = torch.cat([part.columns for part in self.parts])
         order = [column for part in self.parts for column in part.watched]
         self.restore = torch.tensor(
@@ -88,12 +89,13 @@ class _Networks(_Part):
             novel = torch.cat(novelty) if self.curious else None
             return Forecast(torch.cat(values, 1), torch.cat(stay, 1), torch.cat(hit, 1), novel)
         prediction = self.predict(inputs)
-        stay = hit = inputs[:0]
+        stay, hit, moves = inputs[:0], inputs[:0], None
         if self.watched:
-            stay = prediction.stay.mean(0)[self.places]
-            hit = prediction.moves()[self.places].gather(1, targets[:, None])[:, 0]
+            stay = average(prediction.stay).index_select(0, self.places)
+            moves = prediction.moves()
+            hit = moves.index_select(0, self.places).gather(1, targets[:, None])[:, 0]
         novelty = _disagreement(prediction) if self.curious else None
-        return Forecast(self.view.likeliest(prediction), stay, hit, novelty)
+        return Forecast(self.view.likeliest(prediction, moves), stay, hit, novelty)
 
 
 class _Tables(_Part):
@@ -120,7 +122,8 @@ class _Tables(_Part):
                 inputs = torch.zeros(len(levels), len(rows), device=device)
                 inputs[parents] = (rows // stride[parents] % sizes[parents]).float()
                 prediction = predict(inputs)
-                pieces.append((view.likeliest(prediction), prediction.stay.mean(0), prediction.moves()))
+                moved = prediction.moves()
+                pieces.append((view.likeliest(prediction, moved), average(prediction.stay), moved))
             value, stay, move = (torch.cat(piece, -1) for piece in zip(*pieces, strict=True))
             for place, column in enumerate(view.columns.tolist()):
                 strides.append(stride[:, 0])

@@ -24,6 +24,7 @@ class Features(nn.Module):
         self.register_buffer("categorical", torch.tensor(levels[source] > 0)[:, None], persistent=False)
         self.register_buffer("centre", torch.tensor(values, dtype=torch.float32)[:, None])
         self.register_buffer("gain", torch.ones(len(source), 1))
+        self.levels = levels
         self.any_categorical, self.all_categorical = bool(levels.any()), bool(levels.all())
 
     def __len__(self) -> int:

@@ -21,10 +21,10 @@ def initial(generator: Generator, *shape: int, fan_in: float) -> nn.Parameter:
 class Mechanisms(nn.Module):
     """Every parameter is [effects, members, ...]."""
 
-    def bind(self, effects: Tensor | slice, used: Tensor, owner: Tensor, mask: Tensor) -> Network:
+    def bind(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Network:
         """The function for some effects, under `mask`, [those effects, causes, 1 or rows].
 
-        It reads the features `used`, of which the i-th belongs to the cause `owner[i]`.
+        It reads the features `used` (None for all), of which the i-th belongs to the cause `owner[i]`.
         """
         raise NotImplementedError
 
@@ -50,8 +50,10 @@ class Perceptrons(Mechanisms):
         self.last_bias = nn.Parameter(torch.zeros(*shape, outputs, 1))
         self.linear = nn.Parameter(torch.zeros(*shape, outputs, features))
 
-    def bind(self, effects: Tensor | slice, used: Tensor, owner: Tensor, mask: Tensor) -> Network:
-        first, linear = (weight[effects].index_select(3, used) for weight in (self.first, self.linear))
+    def bind(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Network:
+        first, linear = self.first[effects], self.linear[effects]
+        if used is not None:
+            first, linear = first.index_select(3, used), linear.index_select(3, used)
         shape, gate = first.shape[:2], mask.index_select(1, owner)
         for_each_row = gate.shape[2] > 1
         if not for_each_row:
@@ -94,7 +96,7 @@ class Recurrent(Mechanisms):
         self.decoder = initial(generator, *shape, outputs, width, fan_in=width)
         self.decoder_bias = nn.Parameter(torch.zeros(*shape, outputs, 1))
 
-    def bind(self, effects: Tensor | slice, used: Tensor, owner: Tensor, mask: Tensor) -> Network:
+    def bind(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Network:
         encoder, from_input, from_hidden, bias, decoder, decoder_bias = (
             p[effects] for p in self.parameters()
         )
@@ -103,7 +105,7 @@ class Recurrent(Mechanisms):
         def network(features: Tensor) -> Tensor:
             hidden = features.new_zeros(*encoder.shape[:3], features.shape[1])
             for cause, own in causes:
-                encoded = functional.silu(encoder[..., used[own]] @ features[own])
+                encoded = functional.silu(encoder[..., own if used is None else used[own]] @ features[own])
                 reset, update, new = (from_input @ encoded + bias).chunk(3, 2)
                 past_reset, past_update, past_new = (from_hidden @ hidden).chunk(3, 2)
                 proposal = (new + (reset + past_reset).sigmoid() * past_new).tanh()

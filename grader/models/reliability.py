@@ -1,10 +1,10 @@
-"""How often the model's forecasts have been wrong, for each categorical column and action.
+"""How far a plan can lean on the model, for each categorical column and action.
 
 A network is sure of itself even where it has seen nothing, and a search finds exactly those places. So each
-step tests the model before the model learns from it, and plans lean on the actions that pass.
+step tests the model before the model learns from it, and plans prefer the actions that pass.
 """
 
-from math import prod
+from math import inf, prod
 
 import torch
 from torch import Tensor, nn
@@ -13,43 +13,59 @@ from grader.factors import Factors
 
 MAX_ACTIONS = 4096
 MEMORY = 0.7  # the weight left to older tests after each round
-NEGLIGIBLE = 0.1
+CAUTION = 6  # a forecast counts as if it had to come true this many times
+LEAST_TRUST, FULL_TRUST = 0.2, 0.9
 
 
 class Reliability(nn.Module):
+    """Tensors are [state columns, joint actions]."""
+
+    strides: Tensor
     tests: Tensor
     misses: Tensor
-    strides: Tensor
+    largest_change: Tensor
+    lowest: Tensor
+    highest: Tensor
 
     def __init__(self, factors: Factors) -> None:
         super().__init__()
         levels = factors.causes.levels[factors.state_width :].tolist()
-        # Continuous or countless actions are not told apart, and are trusted.
-        self.shape = levels if 0 < prod(levels) <= MAX_ACTIONS else []
-        strides = [prod(self.shape[i + 1 :]) * bool(self.shape) for i in range(len(levels))]
+        self.applies = 0 < prod(levels) <= MAX_ACTIONS  # other actions cannot be told apart, and are trusted
+        strides = [prod(levels[i + 1 :]) if self.applies else 0 for i in range(len(levels))]
         self.register_buffer("strides", torch.tensor([strides]).double(), persistent=False)
-        self.register_buffer("tests", torch.zeros(prod(self.shape)))
-        self.register_buffer("misses", torch.zeros(factors.state_width, prod(self.shape)))
+        shape = factors.state_width, prod(levels) if self.applies else 1
+        for name, start in {
+            "tests": 0,
+            "misses": 0,
+            "largest_change": 0,
+            "lowest": inf,
+            "highest": -inf,
+        }.items():
+            self.register_buffer(name, torch.full(shape, float(start)))
 
     def locate(self, actions: Tensor) -> Tensor:
         """[action columns, rows] to the number of each joint action."""
         return (self.strides @ actions.double())[0].long()
 
-    def record(self, actions: Tensor, missed: Tensor) -> None:
-        """`missed` is Boolean, [state columns, rows]."""
-        which = self.locate(actions)
-        self.tests = self.tests * MEMORY + torch.bincount(which, minlength=len(self.tests))
-        self.misses = (self.misses * MEMORY).index_add(1, which, missed.float())
+    def record(self, inputs: Tensor, after: Tensor, forecast: Tensor | None) -> None:
+        """New steps as [columns, rows], with what the model expected of them, if there was a model."""
+        if not self.applies:
+            return
+        before, after = inputs[: len(after)].float(), after.float()
+        which = self.locate(inputs[len(after) :]).expand_as(after)
+        self.largest_change.scatter_reduce_(1, which, (after - before).abs(), "amax")
+        self.lowest.scatter_reduce_(1, which, after, "amin")
+        self.highest.scatter_reduce_(1, which, after, "amax")
+        if forecast is not None:
+            self.tests.mul_(MEMORY).scatter_add_(1, which, torch.ones_like(after))
+            self.misses.mul_(MEMORY).scatter_add_(1, which, (forecast != after).float())
 
     def trust(self) -> Tensor:
-        """[state columns, joint actions]. Each action column scales the overall rate, as in naive Bayes."""
-        tests, misses = self.tests.view(1, *self.shape), self.misses.view(-1, *self.shape)
+        """Full where an action has always left a column alone or always set it to one value.
 
-        def total(counts: Tensor, but: int | None = None) -> Tensor:
-            axes = [axis for axis in range(1, counts.ndim) if axis != but]
-            return counts.sum(axes, keepdim=True) if axes else counts
-
-        rate = overall = (total(misses) + 1e-6) / (total(tests) + 1)
-        for axis in range(1, tests.ndim):
-            rate = rate * (total(misses, axis) + overall / 2) / (total(tests, axis) + 0.5) / overall
-        return 1 - rate.clamp(max=0.9).where(rate > NEGLIGIBLE, 0).reshape(self.misses.shape)
+        The column's other actions share one error rate, since each alone has too few tests.
+        """
+        intricate = (self.largest_change > 0) & (self.lowest != self.highest)
+        misses, tests = ((counts * intricate).sum(1, keepdim=True) for counts in (self.misses, self.tests))
+        trust = (1 - misses / tests.clamp(min=1)) ** CAUTION
+        return trust.clamp(min=LEAST_TRUST).where(intricate & (trust < FULL_TRUST), 1)

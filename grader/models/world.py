@@ -16,6 +16,10 @@ from grader.models.mechanisms import Perceptrons, Recurrent
 LEAST_LOG_NOISE = -5.0  # in units of the target's spread
 
 
+def average(members: Tensor) -> Tensor:
+    return members[0] if len(members) == 1 else members.mean(0)
+
+
 class Prediction(NamedTuple):
     """Tensors are [members, columns, rows], for the continuous and the categorical columns in turn.
 
@@ -35,10 +39,7 @@ class Prediction(NamedTuple):
 
     def moves(self) -> Tensor:
         """The chance of being drawn afresh as each value: [columns, values, rows], averaged over members."""
-        return ((1 - self.stay[:, :, None]) * self.fresh).mean(0)
-
-    def chances(self) -> Tensor:
-        return self.moves().scatter_add(1, self.current[:, None], self.stay.mean(0)[:, None])
+        return average((1 - self.stay[:, :, None]) * self.fresh)
 
 
 class WorldModel(nn.Module):
@@ -122,8 +123,11 @@ class View:
         self.past, self.is_state = indices(columns * is_state), indices(is_state)[:, None]
         self.self_edges = indices(place), indices(side.owner[columns] * is_state)
 
-    def bind(self, mask: Tensor | None = None) -> Callable[[Tensor], Prediction]:
-        """Prediction from [cause columns, rows], under the graph or a mask [causes, effects, 1 or rows]."""
+    def bind(self, mask: Tensor | None = None, shown: Tensor | None = None) -> Callable[[Tensor], Prediction]:
+        """Prediction from [cause columns, rows], under the graph or a mask [causes, effects, 1 or rows].
+
+        Where `shown`, [causes, rows], is 0, the networks are not told that cause's value.
+        """
         model, split = self.model, self.split
         mask = (model.mask[..., None] if mask is None else mask)[:, self.effects].transpose(0, 1)
         network = model.mechanisms.bind(self.effects, self.used, self.owner, mask)
@@ -136,7 +140,10 @@ class View:
         means, noises, stays = self.first[:, :split], self.first[:, :split] + 1, self.first[:, split:]
 
         def predict(inputs: Tensor) -> Prediction:
-            outputs = network(model.features(inputs, self.used)).flatten(0, 2).float()
+            features = model.features(inputs, self.used)
+            outputs = (
+                network(features if shown is None else features * shown[self.owner]).flatten(0, 2).float()
+            )
             past = inputs.index_select(0, self.past)
 
             def pick(rows: Tensor) -> Tensor:
@@ -153,12 +160,14 @@ class View:
 
         return predict
 
-    def likeliest(self, prediction: Prediction) -> Tensor:
+    def likeliest(self, prediction: Prediction, moves: Tensor | None = None) -> Tensor:
         """[columns, rows], in the order of `columns`."""
-        means = prediction.mean.mean(0)
+        means = average(prediction.mean)
         if self.split == len(self.columns):
             return means
-        return torch.cat([means, prediction.chances().max(1).indices])
+        moves = prediction.moves() if moves is None else moves
+        chances = moves.scatter_add(1, prediction.current[:, None], average(prediction.stay)[:, None])
+        return torch.cat([means, chances.max(1).indices])
 
     def log_likelihood(self, prediction: Prediction, targets: Tensor) -> tuple[Tensor, Tensor]:
         """For each [member, column, row], the log-likelihood and its weight in the loss.

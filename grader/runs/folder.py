@@ -25,7 +25,7 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return all((self.path / name).exists() for name in ("summary.json", "report.html"))
+        return (self.path / "summary.json").exists()
 
     def check(self, config: Config) -> None:
         """Refuse a folder that holds anything but this very run."""
@@ -76,7 +76,7 @@ class RunFolder:
             graph.save(self.path / "graph.json")
 
     def finish(self, summary: Mapping[str, Any], truth: Graph | None, frames: Sequence[Image.Image]) -> None:
-        """The report comes last, since it marks the run as finished."""
+        """`summary.json` comes last, since it marks the run as finished."""
         from grader.reports.run import write_run_report
 
         if truth is not None:
@@ -86,5 +86,5 @@ class RunFolder:
             durations = [pause] * (len(frames) - 1) + [1500]
             frames[0].save(film, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
             write_atomically(self.path / "episode.gif", film.getvalue())
+        write_run_report(self.path, summary)
         write_atomically(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
-        write_run_report(self.path)

@@ -11,7 +11,7 @@ from grader.agent import Agent
 from grader.config import Config, resolve
 from grader.errors import InputError
 from grader.graph import Graph, edge_mask
-from grader.making import EnvMaker, import_named
+from grader.making import EnvMaker, import_named, name_of
 from grader.replay import Replay
 from grader.runs.checkpoint import new_agent
 from grader.task import Task, attribute
@@ -40,8 +40,7 @@ def configure(
     if options := settings.pop("env_options", None):
         settings["env"] = options
     if reward is not None:
-        name = f"{getattr(reward, '__module__', '')}:{getattr(reward, '__qualname__', type(reward).__name__)}"
-        settings["reward"] = reward if isinstance(reward, str) else name
+        settings["reward"] = name_of(import_named(reward) if isinstance(reward, str) else reward)
     config = resolve(None if callable(env) else env, settings)
     source = env if callable(env) else config.task
     if source is None:
@@ -58,7 +57,7 @@ def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) ->
         truth = attribute(env, "true_graph")
     finally:
         env.close()
-    agent.reward = reward if callable(reward) else config.reward and import_named(config.reward)
+    agent.reward = reward if callable(reward) else import_named(config.reward) if config.reward else None
     declared = agent.task.declared
     if isinstance(truth, np.ndarray | set | list):
         truth = Graph.certain(declared, truth)

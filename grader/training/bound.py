@@ -11,6 +11,7 @@ from grader.training.posterior import Posterior, divergence, sample_masks
 
 RARE_SHARE = 0.1  # about this much of a batch goes to each kind of rare event
 MASK_ENTRIES = 2**22
+HIDING = 0.9  # the share of rows in which factors are hidden
 
 
 class Bound:
@@ -29,6 +30,8 @@ class Bound:
         self.under_graph = View(agent.model, agent.effects)
         self.under_posterior = View(agent.model, agent.effects, free | posterior.required)
         self.emphasis = self._emphasis()
+        hidable = [factor.type == "categorical" for factor in factors.state] + [False] * len(factors.action)
+        self.hidable = torch.tensor(hidable, device=device)[:, None] if agent.task.categorical else None
 
     @property
     def probability(self) -> Tensor:
@@ -39,7 +42,7 @@ class Bound:
         """Minus the bound on `rows`, which were drawn by `emphasis`; `unbias` from 0 to 1 undoes that."""
         relaxed = self.posterior.logits is not None
         masks = sample_masks(self.probability, len(rows), generator) if relaxed else None
-        terms, weights = self._likelihood(rows, masks)
+        terms, weights = self._likelihood(rows, masks, self._shown(len(rows), generator))
         gain = ((terms * weights).sum(1) * self.emphasis[rows] ** -unbias).mean()
         if self.lessons:
             gain = gain + self._log_policy(len(rows), generator)
@@ -56,9 +59,18 @@ class Bound:
             terms["log_policy"] = float(self._log_policy(samples, generator))
         return terms | {"bound": terms["log_likelihood"] + terms.get("log_policy", 0) - terms["kl"]}
 
-    def _likelihood(self, rows: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _likelihood(
+        self, rows: Tensor, masks: Tensor | None, shown: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         view = self.under_graph if masks is None else self.under_posterior
-        return view.log_likelihood(view.bind(masks)(self.inputs[rows].T), self.targets[rows].T)
+        return view.log_likelihood(view.bind(masks, shown)(self.inputs[rows].T), self.targets[rows].T)
+
+    def _shown(self, size: int, generator: Generator) -> Tensor | None:
+        """Hide some state factors in some rows, so that a rule that holds whatever they are is learned so."""
+        if self.hidable is None:
+            return None
+        draws = torch.rand(len(self.hidable) + 1, size, generator=generator, device=self.hidable.device)
+        return ~(self.hidable & (draws[1:] < (draws[0] - 1 + HIDING) / HIDING))
 
     def _log_policy(self, size: int, generator: Generator) -> Tensor:
         """Each source of lessons fills an equal part of the batch."""
@@ -70,7 +82,8 @@ class Bound:
                 for part in self.lessons
             ]
         ).T
-        return policy.log_likelihood(batch[: len(policy.reads)], batch[len(policy.reads) :]).mean()
+        width = policy.reads.shape[1]
+        return policy.log_likelihood(policy.bind()(batch[:width]), batch[width:]).mean()
 
     def _kl(self) -> Tensor:
         return divergence(self.probability[self.free], self.posterior.settings.prior) / self.rows

@@ -27,6 +27,7 @@ from grader.training.posterior import Posterior
 from grader.training.ranks import Ranks
 from grader.training.schedule import Schedule
 from grader.training.scoring import score
+from grader.training.values import STATES, Backups
 
 GROWTH = 4 / 3  # the graph is updated whenever the data has grown by this much
 OFFLINE_SHARE = 0.25  # of the steps, the random ones from which the offline method takes its graph
@@ -65,6 +66,11 @@ class Learner(lightning.LightningModule):
     def finished(self) -> bool:
         return len(self.history) >= self.schedule.rounds
 
+    @property
+    def _can_plan(self) -> bool:
+        """A model fitted to a log alone knows no reward and no goal."""
+        return self.agent.fitted and self.history[-1]["env_steps"] > 0
+
     def train_dataloader(self) -> DataLoader:
         """A tick for each round; there are enough however a Trainer shares them among ranks."""
         return DataLoader(
@@ -74,10 +80,10 @@ class Learner(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         groups = [
             {"params": list(part.parameters())}
-            for part in (self.agent.model, self.agent.policy, self.posterior)
+            for part in (self.agent.model, self.agent.policy, self.agent.critic, self.posterior)
             if part
         ]
-        self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+        self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.1, fused=True)
         if self._optimizer_state is not None:
             self._optimizer.load_state_dict(self._optimizer_state)
         return self._optimizer
@@ -104,8 +110,9 @@ class Learner(lightning.LightningModule):
         with torch.autocast(self.device.type, enabled=False):  # mixed precision is for the gradient steps
             metrics = self.collect(turn)
             if len(self.replay) and self.config.method != "random":
+                backups = self._backups(turn)  # while the weights still suit the graph
                 self.update_graph(turn)
-                metrics |= self.update_networks(turn)
+                metrics |= self.update_networks(turn, backups)
             seconds = perf_counter() - start + (self.history[-1]["train_seconds"] if turn else 0)
             metrics = {"round": turn + 1, "env_steps": self.env_steps, "train_seconds": seconds} | metrics
             self.history.append(metrics | self.measure(turn + 1))
@@ -126,18 +133,23 @@ class Learner(lightning.LightningModule):
             return {}
         agent, loop, ranks = self.agent, self.config.loop, self.ranks
         generator = self._generator("plan", turn)
-        planning = agent.fitted and not self._gathering_offline(turn)
+        planning = self._can_plan and not self._gathering_offline(turn)
         plan = random = agent.random_chooser(generator)
         if planning:
             visited = torch.tensor(self.replay.inputs, device=self.device) if loop.optimism else None
             plan = controller = agent.controller(agent.simulator(visited=visited), generator)
+            if agent.planning.refines:  # these plans are dear, and here they need only bring useful data
+                controller.tolerance = None
         steps = ranks.count(self.schedule.steps_by(turn + 1) - self.env_steps)
         seed = derive(self.config.seed, "collect", turn, ranks.rank)
         harvest = self._collector.collect(steps, plan, random, loop.random_actions if planning else 1, seed)
         imagined = self.imagined[:0]
-        if planning and agent.policy is not None and len(self.replay.online()):
-            # A search is cheap, and its plans are exact; sampled plans are neither.
-            count = -(-steps // (2 if isinstance(agent.planning.planner, Search) else 200))
+        if planning and agent.policy is not None:
+            # Searching tables is cheap, and gives exact plans; sampling through networks is neither.
+            searching = isinstance(agent.planning.planner, Search)
+            count = -(
+                -steps // ((2 if controller.simulator.dynamics.tabulated else 20) if searching else 200)
+            )
             imagined = lessons.from_imagination(
                 self.task, agent.goal, self.replay, controller, count, np.random.default_rng(seed)
             )
@@ -153,7 +165,7 @@ class Learner(lightning.LightningModule):
             self.slots |= harvest.slots
         returns = [value for harvest in harvests for value in harvest.returns]
         metrics = {"episode_return": float(np.mean(returns))} if returns else {}
-        return metrics | (self._test_model(fresh) if agent.fitted and len(fresh) else {})
+        return metrics | (self._test_model(fresh) if len(fresh) else {})
 
     def update_graph(self, turn: int) -> None:
         agent, task, online = self.agent, self.task, self.replay.online()
@@ -174,7 +186,7 @@ class Learner(lightning.LightningModule):
             self.rows_at_graph = rows
         agent.set_graph(graph)
 
-    def update_networks(self, turn: int) -> dict[str, float]:
+    def update_networks(self, turn: int, backups: Backups | None = None) -> dict[str, float]:
         """Gradient steps on the bound, each rank with its part of the batch."""
         agent, seed, rounds = self.agent, self.config.seed, self.schedule.rounds
         agent.model.calibrate(
@@ -191,6 +203,11 @@ class Learner(lightning.LightningModule):
         bound = Bound(agent, self.posterior, self.replay, sources)
         generator, updates = self._generator("update", turn), self.schedule.updates_in(turn)
         size, progress = max(1, self.ranks.count(self.config.model.batch)), (turn + 1) / rounds
+        idle = (
+            (agent.policy and not bound.lessons)
+            or (agent.critic and not backups)
+            or not agent.graph.mask.any()
+        )
         cumulative = bound.emphasis.double().cumsum(0)
         optimizer: Any = self.optimizers()
         for update in range(updates):
@@ -202,8 +219,8 @@ class Learner(lightning.LightningModule):
             draws = torch.rand(size, generator=generator, device=self.device, dtype=torch.float64)
             rows = torch.searchsorted(cumulative, draws * cumulative[-1])
             with self.trainer.precision_plugin.forward_context():
-                loss = bound.loss(rows, progress, generator)
-            if self.ranks.size > 1 and (not bound.lessons or not agent.graph.mask.any()):
+                loss = bound.loss(rows, progress, generator) + (backups.loss(size) if backups else 0)
+            if self.ranks.size > 1 and idle:
                 loss = loss + 0 * sum(p.sum() for p in self.parameters())  # DDP waits for every gradient
             self.manual_backward(loss)
             optimizer.step()
@@ -271,6 +288,14 @@ class Learner(lightning.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.restore(checkpoint[KEY])
 
+    def _backups(self, turn: int) -> Backups | None:
+        agent, generator = self.agent, self._generator("value", turn)
+        if agent.critic is None or not self._can_plan:
+            return None
+        inputs = torch.tensor(self.replay.inputs, device=self.device).float()
+        controller = agent.controller(agent.simulator(), generator)
+        return Backups(agent.critic, controller, inputs, self.ranks.count(STATES), generator)
+
     def _nodes(self, online: Replay) -> set[str]:
         """The declared factors, and those of the others that this task turns out to need."""
         task, goal = self.task, self.agent.goal
@@ -296,8 +321,12 @@ class Learner(lightning.LightningModule):
         """The error on steps not yet learned from: in variances where continuous, else as an error rate."""
         agent, width = self.agent, self.task.states.width
         inputs, targets = (torch.tensor(rows, device=self.device) for rows in (fresh.inputs, fresh.targets))
-        gaps = (agent.forecast(inputs) - targets)[:, : self.task.factors.state_width]
-        agent.reliability.record(inputs[:, gaps.shape[1] :].T, gaps.T != 0)
+        after = targets[:, : self.task.factors.state_width]
+        forecast = agent.forecast(inputs)[:, : after.shape[1]] if agent.fitted else None
+        agent.reliability.record(inputs.T, after.T, None if forecast is None else forecast.T)
+        if forecast is None:
+            return {}
+        gaps = forecast - after
         spread = agent.model.scale[0, :width, 0]
         categorical = torch.tensor(self.task.declared.effects.levels > 0, device=self.device)
         errors = torch.where(

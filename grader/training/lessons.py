@@ -6,6 +6,7 @@ from torch import Tensor
 
 from grader.acting.control import ROWS_IN_A_BATCH, Controller
 from grader.acting.goals import Goal
+from grader.acting.simulators import GoalSimulator
 from grader.replay import Replay
 from grader.task import Task
 
@@ -89,15 +90,19 @@ def _invent(
 
 
 def _rehearse(controller: Controller, states: Tensor, goals: Tensor) -> Tensor:
-    plan, problem = controller.plan(states, goals)
-    has_goal = goals.shape[1] > 0
-    steps = int(plan.length.max()) if has_goal else min(controller.planning.commit, int(plan.length.max()))
-    state, lessons, open_ = problem.start[:, None], [], []
-    unreached = torch.ones_like(plan.length, dtype=torch.bool)
-    for t, action in enumerate(plan.actions.transpose(0, 1)[:steps]):
-        lessons.append(torch.cat([state[:, 0, : states.shape[1]], goals, action], 1))
-        open_.append(unreached & (t < plan.length))
-        state, reward, _ = problem.step(state, action[:, None])
-        if has_goal:
-            unreached = unreached & ~((reward[:, 0] > 0.75) & (t < plan.length))
-    return torch.stack(lessons)[torch.stack(open_) & (~unreached | (not has_goal))]
+    problem, simulator = controller.pose(states, goals), controller.simulator
+    plan = controller.solve(problem, goals)
+    length = (
+        plan.length
+        if isinstance(simulator, GoalSimulator)
+        else plan.length.clamp(max=controller.planning.commit)
+    )
+    actions = plan.actions[:, : int(length.max())]
+    path = problem.trace(actions)
+    steps = torch.arange(len(path), device=path.device)[:, None]
+    if isinstance(simulator, GoalSimulator):  # up to the first step at the goal; none if there is none
+        length = (simulator.reached(path) & (steps <= length)).int().argmax(0)
+    rows = torch.cat(
+        [path[:-1, :, : simulator.width], goals.expand(len(path) - 1, -1, -1), actions.transpose(0, 1)], 2
+    )
+    return rows[steps[:-1] < length]

@@ -1,0 +1,36 @@
+"""The value of a state, which lets a plan see past its horizon."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+
+from grader.models.features import Features
+from grader.models.mechanisms import Perceptrons
+
+
+class Critic(nn.Module):
+    """Reads only the columns in `reads`, and stays within what the rewards can add up to."""
+
+    reads: Tensor
+    bounds: Tensor
+
+    def __init__(self, levels: np.ndarray, width: int, generator: Generator) -> None:
+        super().__init__()
+        self.features = Features(levels)
+        self.network = Perceptrons((1, 1), len(self.features), len(levels), width, 1, generator)
+        self.register_buffer("reads", torch.ones(1, len(levels), 1))
+        self.register_buffer("bounds", torch.zeros(2))
+
+    def bind(self) -> Callable[[Tensor], Tensor]:
+        """From [state columns, rows] to a logit for each row, of its value's place between the bounds."""
+        network = self.network.bind(slice(None), None, self.features.source, self.reads)
+        return lambda states: network(self.features(states)).flatten().float()
+
+    def value(self, logits: Tensor) -> Tensor:
+        return self.bounds[0].lerp(self.bounds[1], logits.sigmoid())
+
+    def loss(self, states: Tensor, values: Tensor) -> Tensor:
+        places = (values - self.bounds[0]) / (self.bounds[1] - self.bounds[0]).clamp(min=1e-12)
+        return nn.functional.binary_cross_entropy_with_logits(self.bind()(states), places.clamp(0, 1))

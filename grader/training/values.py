@@ -1,0 +1,49 @@
+"""Fitted value iteration inside the model."""
+
+import torch
+from torch import Generator, Tensor
+
+from grader.acting.control import Controller
+from grader.models.critic import Critic
+from grader.planners.sampling import varied_plans
+
+STATES, PLANS, STEPS = 1024, 8, 5
+UPDATES_PER_BACKUP = 8
+
+
+class Backups:
+    """Short imagined plans from states in and around the replay. A state is worth its best plan."""
+
+    @torch.no_grad()
+    def __init__(
+        self, critic: Critic, controller: Controller, inputs: Tensor, count: int, generator: Generator
+    ) -> None:
+        self.critic, self.generator, self.updates = critic, generator, 0
+        seen, taken = inputs.tensor_split([controller.simulator.width], 1)
+        critic.features.calibrate(seen)
+        _, paid, survival = controller.pose(seen[:1], seen[:1, :0]).step(seen[None], taken[None])
+        paid = paid.nan_to_num() if survival is None else torch.cat([paid.nan_to_num(), 0 * survival], 1)
+        critic.bounds = torch.stack(paid.aminmax()) / (1 - controller.planning.discount)
+        states = seen[torch.randint(len(seen), (count,), generator=generator, device=seen.device)]
+        # Half are scattered over the range seen so far, since plans end in states that nobody has visited.
+        low, high = seen.aminmax(dim=0)
+        anywhere = low.lerp(
+            high, torch.rand(states.shape, generator=generator, device=seen.device) * 1.2 - 0.1
+        )
+        share = (
+            torch.rand(count, 1, generator=generator, device=seen.device).mul(2).sub(1).clamp(min=0).sqrt()
+        )
+        continuous = seen.new_tensor(critic.features.levels == 0)
+        self.states = states.lerp(anywhere, share * continuous)
+        problem = controller.pose(self.states, self.states[:, :0], [STEPS])
+        self.rewards, self.weights, ends = problem.roll_out(varied_plans(problem, PLANS, generator))
+        self.ends = ends.flatten(0, 1).T.contiguous()
+
+    def loss(self, size: int) -> Tensor:
+        if self.updates % UPDATES_PER_BACKUP == 0:
+            with torch.no_grad():
+                later = self.critic.value(self.critic.bind()(self.ends)).view_as(self.rewards)
+                self.values = (self.rewards + self.weights * later).nan_to_num(-torch.inf).amax(1)
+        self.updates += 1
+        rows = torch.randint(len(self.states), (size,), generator=self.generator, device=self.states.device)
+        return self.critic.loss(self.states[rows].T, self.values[rows])
