@@ -12,7 +12,8 @@ from grader.graph import Graph
 from grader.transitions import Transitions
 
 # From the equations of motion. CartPole: x, x', theta, theta', force. Pendulum: cos, sin, theta', torque.
-# Under random actions the pole falls long before the cart leaves the track; the angle's size follows from cos.
+# Under random actions the pole falls long before the cart leaves the track.
+# Pendulum's reward needs only the angle's size, which the cosine gives.
 CONTROL = {
     "CartPole-v1": {
         "s0": "s0 s1",

@@ -28,6 +28,13 @@ def row_ids(columns: np.ndarray) -> np.ndarray:
     return np.unique(ids, return_inverse=True)[1]
 
 
+def rounding(values: np.ndarray) -> np.ndarray:
+    """How far each value may be off. Doubles too are trusted to single precision, but not of their offset."""
+    with np.errstate(over="ignore"):
+        single = (values[:64].astype(np.float32) == values[:64]).all()
+    return 2.5e-7 * (np.abs(values) if single else np.abs(values - values.mean()) + values.std())
+
+
 def by_frequency(categories: np.ndarray, limit: int) -> np.ndarray:
     """Categories renumbered from the commonest down, so that their own numbers mean nothing."""
     _, first, ids, counts = np.unique(categories, return_index=True, return_inverse=True, return_counts=True)

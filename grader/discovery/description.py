@@ -64,7 +64,7 @@ class Description:
         self.add(direct)
 
     def add_continuous(self, after: np.ndarray, before: np.ndarray | None) -> None:
-        """A regression, but for rows that hit a recurring value or step. Labels say which rule a row obeys."""
+        """A regression, but for rows that hit a recurring value or step; labels say which rule holds."""
         atoms = self.views.atoms
         whole = Regression(atoms, after, np.ones(len(after), dtype=bool))
         obeyed, ruled, inherited = find_rules(after, before)

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from scipy.linalg.lapack import dpotrf, dpstrf, dtrtri
 
-from grader.discovery.atoms import OUTLYING, Atoms, Term, PRODUCT_COST, middle_and_reach, padded, products
+from grader.discovery.atoms import OUTLYING, PRODUCT_COST, Atoms, Term, middle_and_reach, padded, products
+from grader.discovery.causes import rounding
 
 MAX_TERMS = 40
 MANY_PARENTS = 12
@@ -26,11 +27,11 @@ class Fit(NamedTuple):
 
     @property
     def crowded(self) -> bool:
-        return np.count_nonzero(self.used) > MANY_PARENTS
+        return int(np.count_nonzero(self.used)) > MANY_PARENTS
 
     @property
     def curved(self) -> bool:
-        return len(self.terms) > np.count_nonzero(self.used) + 1
+        return len(self.terms) > int(np.count_nonzero(self.used)) + 1
 
 
 class Pool:
@@ -44,7 +45,7 @@ class Pool:
         self.middle, self.reach = middle_and_reach(target[keep])
         self.scaled = (target - self.middle) / self.reach
         self.rows = self.sampled = int(keep[atoms.sample].sum())
-        self.rounding = max(1e-11, (4e-7 * np.abs(target[keep]).mean() / self.reach) ** 2)
+        self.rounding = max(1e-11, (1.6 * rounding(target[keep]).mean() / self.reach) ** 2)
         self.weight_cost = np.log(self.rows) / 2 + surcharge
         self.weights = self._weights(atoms.sample) * atoms.weights
         self.intercept, self.target = atoms.plain, atoms.plain + 1
@@ -118,11 +119,11 @@ class Pool:
         weights = explained[:, self.target] @ whiten
         losses = (half + 0.5) * np.log1p(weights * weights / (whiten * whiten).sum(0) / error)
         cost = self.cost.take(terms).sum()
-        used = self.uses.take(terms, 0).any(0)
+        used = np.logical_or.reduce(self.uses.take(terms, 0))
         return Fit(terms, used, weights, error, cost, cost + self.rows / 2 * np.log(error), gains, losses)
 
     def select(self, start: Fit, parents: np.ndarray, candidates: np.ndarray, price: float) -> Fit:
-        """Add and drop terms while that shortens the description. A factor outside `parents` costs `price`."""
+        """Add and drop terms while that shortens the description. A new parent costs `price`."""
         barred = self.uses @ ~candidates
         terms = [term for term in start.terms if not barred[term]]
         cost = np.where(barred, np.inf, self.cost)
@@ -147,7 +148,7 @@ class Pool:
         return (self.rows - len(better.terms)) / 2 * np.log(worse.error / better.error)
 
     def can_overfit(self, fit: Fit, parents: np.ndarray) -> bool:
-        return fit.curved and not fit.crowded and 8 * np.count_nonzero(~(self.uses @ ~parents)) < self.rows
+        return fit.curved and not fit.crowded and 8 * (~(self.uses @ ~parents)).sum().item() < self.rows
 
     def overfit(self, parents: np.ndarray, also: Sequence[int] = ()) -> Fit:
         """The fit on every term of the parents, paid for or not: what it leaves is not their misfit."""

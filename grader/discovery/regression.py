@@ -1,7 +1,7 @@
 """Evidence about the parents of a continuous column, from a sparse regression that grows its own terms.
 
-What a regression cannot fit is easily blamed on a bystander that is correlated with the parents. So more terms
-in the parents at hand are cheap, a new parent is dear, and each must beat the best fit made without it.
+What a regression cannot fit is easily blamed on a bystander that is correlated with the parents. So more
+terms in the parents at hand are cheap, a new parent is dear, and each must beat the best fit without it.
 """
 
 import numpy as np
@@ -10,6 +10,7 @@ from grader.discovery.atoms import PRODUCT_COST, Atoms, padded, products, single
 from grader.discovery.growth import ROUNDS, grow
 from grader.discovery.pool import MAX_TERMS, Fit, Pool
 
+FEW_PARENTS, MAX_POOL = 6, 400
 CROWD = 20  # with more parents than this, no more are sought
 BRIEF = 3  # rounds of growth for a rival fit
 SPREAD_SURCHARGE = 2.0  # nats more for each term of the spread, which seldom has parents of its own
@@ -43,6 +44,11 @@ class Regression:
         """Whether the residuals are noise, and not rounding or what the terms could not reach."""
         return not self.exact and not self.fit.crowded and len(self.fit.terms) < 0.75 * MAX_TERMS
 
+    @property
+    def thorough(self) -> bool:
+        """Whether rival fits may still grow terms of their own."""
+        return not self.atoms.wide and len(self.pool.terms) - self.atoms.plain < MAX_POOL
+
     def is_linear(self, candidates: np.ndarray) -> bool:
         """Whether the target is exactly linear. To be asked before any term is grown."""
         return self.pool.is_exact(self.pool.overfit(candidates))
@@ -56,20 +62,20 @@ class Regression:
 
         fit = grow(pool, self.fit, parents, candidates, price, survey=not self.is_spread)
         # An early choice may be a stand-in for factors that it kept out.
-        for parent in () if fit.crowded else np.flatnonzero(fit.used & ~parents):
+        for parent in () if fit.crowded else np.flatnonzero(fit.used & ~parents).tolist():
             others = _without(candidates, parent)
             rival = pool.select(fit, parents, others, price)
-            if (rival.used & ~fit.used).any() and rival.error < 2 * fit.error and not self.atoms.wide:
+            if (rival.used & ~fit.used).any() and rival.error < 2 * fit.error and self.thorough:
                 rival = grow(pool, rival, parents, others, price, BRIEF)
             if total(rival) < total(fit):
-                fit = grow(pool, rival, parents, candidates, price, BRIEF if self.atoms.wide else ROUNDS)
+                fit = grow(pool, rival, parents, candidates, price, ROUNDS if self.thorough else BRIEF)
         self.fit, self.full = fit, bool(fit.used.sum() > CROWD)
         return parents | fit.used
 
     def evidence(self, parents: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         pool = self.pool
         fit = self.rivals.get(parents.tobytes(), self.fit)
-        resume = fit is not self.fit and not (fit.crowded or self.atoms.wide)
+        resume = fit is not self.fit and not fit.crowded and self.thorough
         fit = grow(pool, fit, parents, parents, 0, ROUNDS * resume)
         offers = self._offers(fit, parents)
         evidence = offers.max(0)
@@ -103,10 +109,12 @@ class Regression:
             rival = pool.solve([term for term in fit.terms if term not in own])
         else:
             rival = pool.select(fit, others, others, 0)
-        margin = 1e3 if self.exact or len(fit.terms) > MAX_TERMS / 2 else 2
+        # Under many terms in few parents, even a large gain may be only a shortcut to what the others do.
+        intricate = len(fit.terms) > MAX_TERMS / 2 and fit.used.sum() <= FEW_PARENTS
+        margin = 1e3 if self.exact or intricate else 2
         doubtful = fit.curved and not fit.crowded and rival.error < margin * fit.error
         quiet = fit.error < QUIET * pool.rows
-        if doubtful and not self.atoms.wide:
+        if doubtful and self.thorough:
             if quiet:
                 rival = grow(pool, rival, others, others, 0, BRIEF)
             if pool.rows >= PROXY_ROWS and not (self.exact or pool.frozen or parent in self.impersonated):

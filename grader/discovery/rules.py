@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from grader.discovery.causes import rounding
+
 FEW_VALUES = 8
 MAX_RULES = 12
 RAREST = 2e-4  # share of the rows; in a very long log, rarer repeats come about by chance
-ROUNDING = 2.5e-7  # about two units in the last place of a single-precision number
+NEIGHBOURS = 5
 
 
 class Rules(NamedTuple):
@@ -20,7 +22,7 @@ def find_rules(after: np.ndarray, before: np.ndarray | None) -> Rules:
     values = _recurring(after, np.zeros(len(after)))
     obeyed, ruled, inherited = [after == value for value in values], np.isin(after, values), 0.0
     if before is not None:
-        tolerance, change = ROUNDING * (np.abs(after) + np.abs(before)), after - before
+        tolerance, change = rounding(after) + rounding(before), after - before
         rest = ruled if ruled.all() else ~ruled
         for step in _recurring(change[rest], tolerance[rest]):
             # A step must be commoner than it is from an unrelated past, and than steps just beside it.
@@ -43,7 +45,7 @@ def find_rules(after: np.ndarray, before: np.ndarray | None) -> Rules:
 
 
 def which_rule(obeyed: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """A label for each row, from the fewest rules that cover them, and the rows that obey only one of those."""
+    """A label for each row, from the fewest rules that cover them; and the rows that obey only one."""
     needed, uncovered = [], np.ones_like(obeyed[0])
     while (uncovered & (rule := max(obeyed, key=lambda rule: np.count_nonzero(rule & uncovered)))).any():
         needed.append(rule)
@@ -66,8 +68,15 @@ def _recurring(values: np.ndarray, tolerance: np.ndarray) -> list[float]:
     ordered, slack = values[order], tolerance[order]
     starts = np.flatnonzero(np.append(True, np.diff(ordered) > slack[1:] + slack[:-1]))
     counts = np.diff(starts, append=len(values))
-    usual = np.sort(counts)[9 * len(counts) // 10]
-    beside = np.maximum(np.append(0, counts[:-1]), np.append(counts[1:], 0)).clip(max=usual)
+    if counts.max() < 3:
+        return []
+    # Rounded or whole numbers all recur, so a value is compared with those that lie close on either side.
+    places, beside = ordered[starts], np.ones_like(counts)
+    close = NEIGHBOURS * np.median(np.diff(places)) if len(places) > 1 else 0
+    for shift in range(1, NEIGHBOURS + 1):
+        near = places[shift:] - places[:-shift] <= close
+        beside[shift:] = np.maximum(beside[shift:], counts[:-shift] * near)
+        beside[:-shift] = np.maximum(beside[:-shift], counts[shift:] * near)
     few = len(counts) <= min(FEW_VALUES, len(values) // 4)
     chosen = np.flatnonzero(few | (counts > np.maximum(3 * beside + 2, RAREST * len(values))))
     chosen = chosen[np.argsort(-counts[chosen], kind="stable")[:MAX_RULES]]

@@ -88,7 +88,9 @@ def find_graph(
         marks |= {(names[cause], effect_names[index]): note for cause, note in notes.items()}
 
     rivals = np.argwhere(np.triu(copies, 1)).tolist()
-    rivals += [[state, action] for action, states in policies.items() for state in np.flatnonzero(states)]
+    rivals += [
+        [state, action] for action, states in policies.items() for state in np.flatnonzero(states).tolist()
+    ]
     info = {
         "method": settings.method,
         "rows": rows,
@@ -142,7 +144,7 @@ def _effect(
     warm: np.ndarray,
     copies: np.ndarray,
 ) -> Effect:
-    """Of factors that are copies, one is a candidate: a required one, else the effect itself, else the first."""
+    """Of copies, one is a candidate: a required one, the effect itself, one in the start, or the first."""
     position = np.arange(len(allowed))
     itself = (position == index) & (index < len(data.factors.state))
     preference = allowed * (len(allowed) * (1 + 4 * required + 2 * itself + warm) - position)
@@ -171,9 +173,9 @@ def _doubts(
     """The causes of one effect that could be swapped for others with no change in what is predicted."""
 
     def listed(factors: np.ndarray) -> str:
-        return ", ".join(names[factor] for factor in np.flatnonzero(factors))
+        return ", ".join(names[factor] for factor in np.flatnonzero(factors).tolist())
 
-    reasons = {}
+    reasons: dict[int, str] = {}
     for action, states in policies.items():
         if allowed[action] and allowed[states].all() and (parents[action] or parents[states].all()):
             reason = (

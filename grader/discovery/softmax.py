@@ -28,7 +28,7 @@ class Features:
             len(self.owner) <= MAX_FEATURES
             and len(labels) * len(self.owner) * (labels.max() + 1) <= MAX_CELLS
         )
-        return small and np.count_nonzero(labels) >= MIN_EVENTS
+        return bool(small and np.count_nonzero(labels) >= MIN_EVENTS)
 
     def matrix(self, rows: np.ndarray) -> torch.Tensor:
         """[rows, features], then a column for the intercept."""

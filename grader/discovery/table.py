@@ -86,7 +86,7 @@ class Table:
     def determines(self, parents: np.ndarray) -> bool:
         """Whether the labels follow from the parents, with many repeats that could have shown otherwise."""
         tally = self._tally(parents)
-        return not tally.conflicts and tally.eventful < np.count_nonzero(self.labels) * 0.75
+        return not tally.conflicts and tally.eventful < 0.75 * int(np.count_nonzero(self.labels))
 
     def witnesses(self, without: np.ndarray, with_: np.ndarray) -> float:
         """Nats from rows that agree on the other parents, where the labels follow from the larger set.
@@ -102,7 +102,7 @@ class Table:
         return max(0.0, surprise - WITNESS_COST)
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
-        """Add the pair whose joint table best beats its members', or else a pair that does so beside a third."""
+        """Add the pair whose joint table best beats its members', or a pair that does so beside a third."""
         indicators, wanted = self.indicators, parents.copy()
         if len(indicators.starts) < 2:
             return wanted

@@ -11,7 +11,7 @@ from grader.discovery.counts import CountCode
 
 SPLIT_COST = 1.5  # nats to say that a node splits, and on which of the parents' columns
 RELATION_COST = 1.0
-# Splits that each set aside a pure part of at least this share may lose so many nats before one wins them back.
+# Splits that each set aside a pure part of this share may lose so many nats before one wins them back.
 PEEL, PATIENCE = 0.2, 4.0
 SMALL_TREE = 20  # splits
 CHUNK = 2**19
@@ -123,7 +123,7 @@ class Tree:
         uses = self.questions.uses
         bias = np.where(uses @ ~candidates, -np.inf, -price * (uses & ~parents).sum(1))
         _, mixed, asked = self.root.grow(bias)
-        return uses[asked].any(0), mixed / self.root.length
+        return np.logical_or.reduce(uses[asked]), mixed / self.root.length
 
 
 class Node:
@@ -201,7 +201,7 @@ class Node:
         return goes_left
 
     def lengths(self, bias: np.ndarray) -> np.ndarray:
-        """The pruned subtree's two lengths for each row of `bias`, which is -inf for questions not allowed."""
+        """The pruned subtree's two lengths for each row of `bias`, which is -inf for barred questions."""
         lengths = np.empty((len(bias), 2))
         if len(bias) == 1 or self.final:
             lengths[:] = self.grow(bias[0])[:2]

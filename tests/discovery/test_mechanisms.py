@@ -1,7 +1,12 @@
 """The default method finds the parents of each kind of mechanism, and no others."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+
+from grader.discovery.search import find_graph
+from grader.discovery.settings import DiscoverySettings
 
 NAMES = ("x1", "x2", "x3", "x4", "x5", "y")
 
@@ -129,3 +134,26 @@ def test_a_factor_of_several_columns_is_one_node(find, random):
         ("body", "body"),
         ("push", "body"),
     }
+
+
+@pytest.mark.parametrize("decimals", [1, 2, 3])
+def test_rounded_numbers_are_not_taken_for_fixed_steps(transitions, random, decimals):
+    state = {f"x{index}": random.normal(size=2000).round(decimals) for index in range(8)}
+    after = {f"x{index}": (state["x0"] + random.normal(size=2000)).round(decimals) for index in range(8)}
+    graph = find_graph(transitions(state, after), DiscoverySettings(prior=0.01))
+    assert graph.edges == {("x0", effect) for effect in after}
+
+
+def test_doubles_keep_their_precision_under_a_large_offset(transitions, parents, random):
+    state = normal(random, 500)
+    data = transitions(state, {"y": state["x1"] + 0.3 * random.normal(size=500)})
+    data = replace(data, inputs=data.inputs.astype(float) + 1.7e9, targets=data.targets.astype(float) + 1.7e9)
+    assert parents(find_graph(data, DiscoverySettings())) == {"x1"}
+
+
+def test_four_events_show_a_noise_free_rule(find, parents, random):
+    state = discrete(random, 1500, 3) | {"y": np.zeros(1500, dtype=int)}
+    opens = (state["x1"] == 0) & (state["x2"] == 1) & (state["x3"] == 2)
+    kept = ~opens | (opens.cumsum() <= 4)
+    state = {name: values[kept] for name, values in state.items()}
+    assert parents(find(state, state | {"y": opens[kept]})) == {"x1", "x2", "x3"}
