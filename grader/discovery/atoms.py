@@ -23,7 +23,8 @@ def middle_and_reach(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Along the last axis: the median, and a scale that a heavy tail does not inflate."""
     ordered = np.sort(values)
     low, middle, high = (ordered[..., int(q * (values.shape[-1] - 1) + 0.5)] for q in (0.05, 0.5, 0.95))
-    return middle, np.where(high > low, (high - low) / 2, (ordered[..., -1] - ordered[..., 0]) / 2 + 1e-300)
+    reach = np.where(high > low, high - low, ordered[..., -1] - ordered[..., 0]) / 2
+    return middle, np.where(reach > 0, reach, 1.0)
 
 
 class Bank(NamedTuple):

@@ -12,7 +12,13 @@ from grader.discovery.causes import rounding
 
 MAX_TERMS = 40
 MANY_PARENTS = 12
+MANY_ROWS = 400
 CHUNK = 2**11
+
+
+def _weight_cost(rows: int) -> float:
+    """BIC's cost, and more with many rows, as under a prior that gives no mass to weights next to zero."""
+    return np.log(rows) / 2 + max(0, np.log(rows / MANY_ROWS) / 2)
 
 
 class Fit(NamedTuple):
@@ -46,7 +52,7 @@ class Pool:
         self.scaled = (target - self.middle) / self.reach
         self.rows = self.sampled = int(keep[atoms.sample].sum())
         self.rounding = max(1e-11, (1.6 * rounding(target[keep]).mean() / self.reach) ** 2)
-        self.weight_cost = np.log(self.rows) / 2 + surcharge
+        self.weight_cost = _weight_cost(self.rows) + surcharge
         self.weights = self._weights(atoms.sample) * atoms.weights
         self.intercept, self.target = atoms.plain, atoms.plain + 1
 
@@ -195,4 +201,4 @@ class Pool:
         self.gram = np.zeros_like(self.gram)
         self.gram[np.ix_(members, members)] = gram.cpu().numpy()
         self.rows, self.frozen = int(self.keep.sum()), True
-        self.cost[self.cost > 0] += np.log(self.rows / self.sampled) / 2
+        self.cost[self.cost > 0] += _weight_cost(self.rows) - _weight_cost(self.sampled)

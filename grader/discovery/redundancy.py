@@ -1,6 +1,8 @@
 """Causes that the data cannot tell apart: copies of each other, and actions that follow from the state."""
 
+from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +15,39 @@ from grader.transitions import Transitions
 
 POLICY_ROWS = 1024
 CHUNK = 2**14
+
+
+class Redundancy(NamedTuple):
+    names: Sequence[str]
+    copies: np.ndarray
+    policies: dict[int, np.ndarray]
+
+    def preferred(self, rank: np.ndarray) -> np.ndarray:
+        """Marks, among each factor's copies, the first of the highest rank."""
+        return (self.copies * rank).argmax(1) == np.arange(len(rank))
+
+    def pairs(self) -> list[list[str]]:
+        related = np.triu(self.copies, 1)
+        for action, states in self.policies.items():
+            related[states, action] = True
+        return [[self.names[first], self.names[second]] for first, second in np.argwhere(related).tolist()]
+
+    def doubts(self, parents: np.ndarray, allowed: np.ndarray) -> dict[int, str]:
+        """The causes of one effect that others could stand in for, each with the reason."""
+        reasons: dict[int, str] = {}
+        for action, states in self.policies.items():
+            if allowed[action] and allowed[states].all() and (parents[action] or parents[states].all()):
+                reason = f"{self.names[action]} is a function of {self._listed(states)} in this data"
+                group = [action, *np.flatnonzero(states).tolist()]
+                reasons |= dict.fromkeys(group, f"{reason}; log some random actions")
+        for twins in self.copies[parents] & allowed:
+            if twins.sum() > 1:
+                reason = f"{self._listed(twins)} are copies in this data"
+                reasons |= dict.fromkeys(np.flatnonzero(twins).tolist(), reason)
+        return reasons
+
+    def _listed(self, factors: np.ndarray) -> str:
+        return ", ".join(self.names[factor] for factor in np.flatnonzero(factors).tolist())
 
 
 def find_copies(causes: Causes) -> np.ndarray:

@@ -11,7 +11,7 @@ from grader.discovery.bayes import bayes_evidence
 from grader.discovery.causes import Causes, row_ids
 from grader.discovery.effect import Column, Effect
 from grader.discovery.pc import pc_evidence
-from grader.discovery.redundancy import find_copies, find_policies
+from grader.discovery.redundancy import Redundancy, find_copies, find_policies
 from grader.discovery.score import score_evidence
 from grader.discovery.settings import DiscoverySettings
 from grader.discovery.views import Views
@@ -57,47 +57,43 @@ def find_graph(
     data, noise_free = _without_repeats(data) if settings.method == "bayes" else (data, False)
 
     price, causes = -float(logit(settings.prior)), Causes(data, torch.device(device))
-    searches = {"bayes": bayes_evidence, "score": score_evidence}
-    weigh = partial(
-        searches.get(settings.method, partial(pc_evidence, settings=settings)),
-        Views(causes, seed, noise_free),
-    )
-    copies, policies = find_copies(causes), find_policies(data, price, seed, causes.device)
+    views = Views(causes, seed, noise_free)
+    redundancy = Redundancy(names, find_copies(causes), find_policies(data, price, seed, causes.device))
+    weigh = {"bayes": bayes_evidence, "score": score_evidence}.get(settings.method)
+    weigh = weigh or partial(pc_evidence, settings=settings)
+
     probability, evidence = np.zeros(required.shape), np.full(required.shape, np.nan)
     marks: dict[Edge, tuple[str, str]] = {}
     for index in range(len(effect_names)) if effects is None else effects:
-        allowed = causes.varies & ~forbidden[:, index]
-        effect = _effect(data, index, allowed, required[:, index], warm[:, index], copies)
+        allowed, must = causes.varies & ~forbidden[:, index], required[:, index]
+        effect = _effect(data, index, allowed, must, warm[:, index], redundancy)
         if effect.columns and allowed.any():
-            # A copy that was left out adds nothing to its twin, nor does the data speak against it.
-            evidence[allowed, index] = np.where(effect.candidates, weigh(effect, price), 0)[allowed]
-            twins = allowed & ~effect.candidates
-            evidence[twins, index] = np.minimum(copies[twins] @ np.nan_to_num(evidence[:, index]), 0)
-        probability[:, index] = np.where(
-            required[:, index], 1, np.nan_to_num(expit(evidence[:, index] - price))
-        )
+            found = np.where(effect.candidates, weigh(views, effect, price), 0)
+            # A copy that was left out shares the evidence against its twin, and adds nothing to that for it.
+            found = np.where(effect.candidates, found, np.minimum(redundancy.copies @ found, 0))
+            evidence[allowed, index], probability[allowed, index] = (
+                found[allowed],
+                expit(found - price)[allowed],
+            )
+        probability[must, index] = 1
 
-        notes = _doubts(
-            names, (probability[:, index] > settings.threshold) & allowed, allowed, copies, policies
-        )
+        notes = redundancy.doubts(allowed & (probability[:, index] > settings.threshold), allowed)
         for cause, name in enumerate(names):
-            if required[cause, index] or forbidden[cause, index]:
-                notes[cause] = "required" if required[cause, index] else "forbidden", ""
+            edge = name, effect_names[index]
+            if must[cause] or forbidden[cause, index]:
+                marks[edge] = "required" if must[cause] else "forbidden", ""
             elif not (causes.varies[cause] and effect.columns):
-                notes[cause] = "constant", f"{name if effect.columns else effect_names[index]} never changes"
-        marks |= {(names[cause], effect_names[index]): note for cause, note in notes.items()}
+                marks[edge] = "constant", f"{name if effect.columns else edge[1]} never changes"
+            elif cause in notes:
+                marks[edge] = "cannot tell", notes[cause]
 
-    rivals = np.argwhere(np.triu(copies, 1)).tolist()
-    rivals += [
-        [state, action] for action, states in policies.items() for state in np.flatnonzero(states).tolist()
-    ]
     info = {
         "method": settings.method,
         "rows": rows,
         "seed": int(seed),
-        "subsample": len(data) if settings.method in ("kci", "rcit") and len(data) < rows else None,
+        "subsample": len(data) if settings.method != "bayes" and len(data) < rows else None,
         "constants": [name for name, varies in zip(names, causes.varies, strict=True) if not varies],
-        "indistinguishable": [[names[a], names[b]] for a, b in sorted(set(map(tuple, rivals)))],
+        "indistinguishable": redundancy.pairs(),
     }
     return Graph(names, effect_names, probability, evidence, settings.threshold, marks, info)
 
@@ -142,13 +138,11 @@ def _effect(
     allowed: np.ndarray,
     required: np.ndarray,
     warm: np.ndarray,
-    copies: np.ndarray,
+    redundancy: Redundancy,
 ) -> Effect:
     """Of copies, one is a candidate: a required one, the effect itself, one in the start, or the first."""
-    position = np.arange(len(allowed))
-    itself = (position == index) & (index < len(data.factors.state))
-    preference = allowed * (len(allowed) * (1 + 4 * required + 2 * itself + warm) - position)
-    candidates = allowed & (required | ((copies * preference).argmax(1) == position))
+    itself = (np.arange(len(allowed)) == index) & (index < len(data.factors.state))
+    candidates = allowed & (required | redundancy.preferred(allowed * (1 + 4 * required + 2 * itself + warm)))
     itself &= candidates
     side = data.factors.effects
     columns = [
@@ -161,30 +155,3 @@ def _effect(
     ]
     columns = [column for column in columns if np.ptp(column.after) > 0]
     return Effect(columns, candidates, required & candidates, (required | warm) & candidates, itself)
-
-
-def _doubts(
-    names: Sequence[str],
-    parents: np.ndarray,
-    allowed: np.ndarray,
-    copies: np.ndarray,
-    policies: dict[int, np.ndarray],
-) -> dict[int, tuple[str, str]]:
-    """The causes of one effect that could be swapped for others with no change in what is predicted."""
-
-    def listed(factors: np.ndarray) -> str:
-        return ", ".join(names[factor] for factor in np.flatnonzero(factors).tolist())
-
-    reasons: dict[int, str] = {}
-    for action, states in policies.items():
-        if allowed[action] and allowed[states].all() and (parents[action] or parents[states].all()):
-            reason = (
-                f"{names[action]} is a function of {listed(states)} in this data; log some random actions"
-            )
-            reasons |= dict.fromkeys([action, *np.flatnonzero(states).tolist()], reason)
-    for parent in np.flatnonzero(parents):
-        if (twins := copies[parent] & allowed).sum() > 1:
-            reasons |= dict.fromkeys(
-                np.flatnonzero(twins).tolist(), f"{listed(twins)} are copies in this data"
-            )
-    return {cause: ("cannot tell", reason) for cause, reason in reasons.items()}

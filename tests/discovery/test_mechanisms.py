@@ -137,11 +137,11 @@ def test_a_factor_of_several_columns_is_one_node(find, random):
 
 
 @pytest.mark.parametrize("decimals", [1, 2, 3])
-def test_rounded_numbers_are_not_taken_for_fixed_steps(transitions, random, decimals):
-    state = {f"x{index}": random.normal(size=2000).round(decimals) for index in range(8)}
-    after = {f"x{index}": (state["x0"] + random.normal(size=2000)).round(decimals) for index in range(8)}
-    graph = find_graph(transitions(state, after), DiscoverySettings(prior=0.01))
-    assert graph.edges == {("x0", effect) for effect in after}
+def test_rounded_numbers_are_not_taken_for_fixed_steps(find, random, decimals):
+    state = {f"x{index}": random.normal(size=2000) for index in range(8)}
+    after = {name: state["x0"] + random.normal(size=2000) for name in state}
+    rounded = ({name: values.round(decimals) for name, values in part.items()} for part in (state, after))
+    assert find(*rounded).edges == find(state, after).edges >= {("x0", name) for name in after}
 
 
 def test_doubles_keep_their_precision_under_a_large_offset(transitions, parents, random):
@@ -157,3 +157,9 @@ def test_four_events_show_a_noise_free_rule(find, parents, random):
     kept = ~opens | (opens.cumsum() <= 4)
     state = {name: values[kept] for name, values in state.items()}
     assert parents(find(state, state | {"y": opens[kept]})) == {"x1", "x2", "x3"}
+
+
+def test_a_column_that_changes_only_outside_the_sample_is_harmless(find, parents, random):
+    state = normal(random, 100_000)
+    state |= {f"blip{row}": 5.0 * (np.arange(100_000) == row) for row in range(4)}
+    assert parents(find(state, {"y": state["x1"] + random.normal(size=100_000)}, effects=[5])) == {"x1"}
