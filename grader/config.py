@@ -118,6 +118,8 @@ class Config(Settings):
     """module:function, a batched reward(observation, action, next_observation) to plan for."""
     start: str | None = None
     """An earlier run, such as one from `grader fit`, whose graph and steps this one builds on."""
+    log: str | None = None
+    """A fingerprint of the data, which `grader fit` fills in so that no other log can resume its run."""
     factors: FactorSettings = FactorSettings()
     graph: GraphSettings = GraphSettings()
     discovery: DiscoverySettings = DiscoverySettings()

@@ -167,9 +167,9 @@ class Graph:
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
         """Only `edges`, with a cause and an effect each, is needed; an edge listed there is present."""
-        if plain.get("format", FORMAT) > FORMAT:
+        if _number(plain, "format", FORMAT) > FORMAT:
             raise InputError(f"this graph has format {plain['format']}; upgrade grader-rl to read it")
-        threshold = float(plain.get("threshold", 0.5))
+        threshold = _number(plain, "threshold", 0.5)
         rows = {(row["cause"], row["effect"]): (row, False) for row in plain.get("absent", [])}
         rows |= {(row["cause"], row["effect"]): (row, True) for row in plain["edges"]}
         causes = tuple(plain.get("causes") or dict.fromkeys(cause for cause, _ in rows))
@@ -177,13 +177,13 @@ class Graph:
         probability = np.zeros((len(causes), len(effects)))
         evidence, marks = np.full_like(probability, np.nan), {}
         for at, (edge, (row, present)) in zip(_locate(causes, effects, rows), rows.items(), strict=True):
-            chance = probability[at] = float(row.get("probability", present))
+            chance = probability[at] = _number(row, "probability", present)
             if not 0 <= chance <= 1 or (chance > threshold) != present:
                 raise InputError(
                     f"{edge[0]} -> {edge[1]} is listed under {'edges' if present else 'absent'} with "
                     f"probability {chance} and threshold {threshold}; correct or remove its probability"
                 )
-            evidence[at] = row.get("evidence")
+            evidence[at] = np.nan if row.get("evidence") is None else _number(row, "evidence", 0)
             if row.get("status", "present") not in ("present", "absent"):
                 marks[edge] = (row["status"], row.get("note", ""))
         return cls(causes, effects, probability, evidence, threshold, marks, plain.get("info", {}))
@@ -211,6 +211,13 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self.causes)} causes, {len(self.effects)} effects, {self.mask.sum()} edges>"
+
+
+def _number(entry: Mapping[str, Any], key: str, default: float) -> float:
+    value = entry.get(key, default)
+    if not isinstance(value, int | float) or not np.isfinite(value):
+        raise InputError(f"{key} should be a number, got {json.dumps(value)}")
+    return float(value)
 
 
 def edge_mask(causes: Sequence[str], effects: Sequence[str], edges: Iterable[Edge]) -> np.ndarray:

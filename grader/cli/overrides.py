@@ -14,7 +14,11 @@ FREE_FORM = ("env.", "trainer.", "factors.")
 def parse_with_settings(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     """Parse the command's own options, and gather every other key in `settings`."""
     own = parser._option_string_actions
-    fields = {key: field for key, field in Config.leaves().items() if f"--{key}" not in own and key != "task"}
+    fields = {
+        key: field
+        for key, field in Config.leaves().items()
+        if f"--{key}" not in own and key not in ("task", "log")
+    }
     group = parser.add_argument_group("settings")
     for key, field in fields.items():
         free = f"{key}." in FREE_FORM

@@ -20,7 +20,7 @@ from grader.models.features import Features
 from grader.seeds import derive
 from grader.task import Task
 
-LEARNING_RATE = 1e-3
+LEARNING_RATE, WIDTH = 1e-3, 128
 
 
 class Inputs(BaseFeaturesExtractor):
@@ -50,7 +50,7 @@ class ModelFreeAgent(Agent):
                 view.observation_space(task),
                 actions,
                 lambda _: LEARNING_RATE,
-                net_arch=[config.policy.width] * 2,
+                net_arch=[WIDTH] * 2,
                 features_extractor_class=Inputs,
                 features_extractor_kwargs={"features": self.features},
                 optimizer_kwargs={"fused": True},

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-REACH = 20.0  # inputs are clipped to this many deviations, so that no rollout can overflow
+SPREAD = 2.0  # a feature's deviation; above 1, sharp thresholds are learned sooner
+REACH = 50.0  # features are clipped here, so that no rollout can overflow
 
 
 class Features(nn.Module):
@@ -34,7 +35,7 @@ class Features(nn.Module):
         """Standardise by [rows, columns]. A column that has never changed reads as zero."""
         std, mean = (value[self.source, None].float() for value in torch.std_mean(rows, 0, correction=0))
         self.centre = self.centre.where(self.categorical, mean)
-        self.gain = self.gain.where(self.categorical, (1 / std).where(std > 1e-30, 0))
+        self.gain = self.gain.where(self.categorical, (SPREAD / std).where(std > 1e-30, 0))
 
     def forward(self, columns: Tensor, used: Tensor | slice = slice(None)) -> Tensor:
         """[columns, rows] to [features, rows], or only the `used` features."""

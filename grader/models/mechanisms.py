@@ -28,6 +28,13 @@ class Mechanisms(nn.Module):
         """
         raise NotImplementedError
 
+    @torch.no_grad()
+    def shrink(self, factors: Tensor) -> None:
+        """Scale each effect's nonlinear weights by its factor."""
+        for name, weight in self.named_parameters():
+            if not name.endswith(("bias", "linear")):
+                weight.mul_(factors[:, None, None, None])
+
 
 class Perceptrons(Mechanisms):
     """Two hidden layers, beside a linear path that carries simple physics beyond the data."""
@@ -69,8 +76,8 @@ class Perceptrons(Mechanisms):
                 features = (features * gate).repeat_interleave(shape[1], 0)
             else:
                 features = features.expand(len(first), -1, -1)
-            hidden = functional.silu(torch.baddbmm(first_bias, first, features), inplace=True)
-            hidden = functional.silu(torch.baddbmm(second_bias, second, hidden), inplace=True)
+            hidden = torch.baddbmm(first_bias, first, features).relu_()
+            hidden = torch.baddbmm(second_bias, second, hidden).relu_()
             return torch.baddbmm(last_bias, last, hidden).baddbmm(linear, features).unflatten(0, shape)
 
         return network
@@ -105,7 +112,7 @@ class Recurrent(Mechanisms):
         def network(features: Tensor) -> Tensor:
             hidden = features.new_zeros(*encoder.shape[:3], features.shape[1])
             for cause, own in causes:
-                encoded = functional.silu(encoder[..., own if used is None else used[own]] @ features[own])
+                encoded = functional.relu(encoder[..., own if used is None else used[own]] @ features[own])
                 reset, update, new = (from_input @ encoded + bias).chunk(3, 2)
                 past_reset, past_update, past_new = (from_hidden @ hidden).chunk(3, 2)
                 proposal = (new + (reset + past_reset).sigmoid() * past_new).tanh()

@@ -29,7 +29,7 @@ def describe(summary: Mapping[str, Any]) -> str:
         lines.append(("Training", f"{summary['env_steps']:,} steps in {summary['train_seconds']:.1f} s"))
     key, form = ("success", "{:.2f}") if summary.get("success") is not None else ("return", "{:.1f}")
     if summary.get(key) is not None:
-        phases = {"": "test phase", "_train": "train phase"} if summary["split"] else {"": "planner"}
+        phases = {"": "test phase", "_train": "train phase"} if summary["split"] else {"": "agent"}
         parts = {
             label: summary.get(key + suffix)
             for suffix, label in (phases | {"_policy": "policy alone"}).items()

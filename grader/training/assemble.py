@@ -65,23 +65,27 @@ def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) ->
     return agent, truth if comparable else None
 
 
-def assemble(
-    agent: Agent, make: EnvMaker | None, truth: Graph | None, logged: Replay | None = None
-) -> Learner:
+def assemble(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
     config, task = agent.config, agent.task
     if config.method == "model-free":
         from grader.model_free.learner import ModelFreeLearner  # needs an extra
 
         return ModelFreeLearner(agent, make)
-    given = None
+    logged, start = Replay.empty(task.factors, len(task.goal_levels)), None
     if config.start is not None:
-        logged, given = inherit(config.start, task)
+        logged, start = inherit(config.start, task)
+    return Learner(agent, posterior_for(agent, start, truth), make, logged, truth)
+
+
+def posterior_for(agent: Agent, start: Graph | None, truth: Graph | None) -> Posterior:
+    """Apply the method's own graph, or the one that the user gave."""
+    config, task, fixed = agent.config, agent.task, None
     if config.graph.file is not None:
         if config.method in ("dense", "pets", "oracle"):
             raise InputError(f"the method {config.method} brings its own graph, so it takes no graph.file")
-        given = Graph.load(config.graph.file)
-        edge_mask(task.factors.causes.names, task.factors.effects.names, given.edges)  # refuses unknown names
-    fixed = given if config.graph.file is not None and config.graph.fixed else None
+        start = Graph.load(config.graph.file)
+        edge_mask(task.factors.causes.names, task.factors.effects.names, start.edges)  # refuses unknown names
+        fixed = start if config.graph.fixed else None
     if config.method in ("dense", "pets"):
         fixed = Graph.certain(task.factors, True)
     elif config.method == "oracle":
@@ -89,7 +93,7 @@ def assemble(
             raise InputError("the oracle method needs an environment with a true_graph over these factors")
         fixed = truth
     posterior = Posterior(task.factors, config, fixed)
-    if given is not None:
-        agent.set_graph(given.over(task.declared))
-        posterior.begin_from(given)
-    return Learner(agent, posterior, make, logged or Replay.empty(task.factors, len(task.goal_levels)), truth)
+    if start is not None:
+        agent.set_graph(start.over(task.declared))
+        posterior.begin_from(start)
+    return posterior

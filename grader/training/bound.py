@@ -10,6 +10,7 @@ from grader.replay import Replay
 from grader.training.posterior import Posterior, divergence, sample_masks
 
 RARE_SHARE = 0.1  # about this much of a batch goes to each kind of rare event
+NOISE_DECAY, MOST_DECAY = 3000, 3.0  # the rate is the first, times the noise's share of variance, over rows
 MASK_ENTRIES = 2**22
 HIDING = 0.9  # the share of rows in which factors are hidden
 
@@ -58,6 +59,17 @@ class Bound:
         if self.lessons:
             terms["log_policy"] = float(self._log_policy(samples, generator))
         return terms | {"bound": terms["log_likelihood"] + terms.get("log_policy", 0) - terms["kl"]}
+
+    @torch.no_grad()
+    def decay_rates(self) -> Tensor:
+        """Weight decay for each effect. Noise invites overfitting, and rows cure it; exact laws get none."""
+        view, rates = self.under_graph, torch.zeros_like(self.believed[0])
+        if view.split:
+            prediction = view.bind()(self.inputs[:: -(-self.rows // 512)].T)
+            noise = (2 * prediction.log_noise).exp().mean(0).median(1).values.clamp(max=1)
+            owners = self.agent.task.factors.effects.owner[view.columns[: view.split].tolist()]
+            rates.scatter_reduce_(0, view.columns.new_tensor(owners), noise, "amin", include_self=False)
+        return (NOISE_DECAY * rates / self.rows).clamp(max=MOST_DECAY)
 
     def _likelihood(
         self, rows: Tensor, masks: Tensor | None, shown: Tensor | None = None

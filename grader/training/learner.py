@@ -31,6 +31,7 @@ from grader.training.values import STATES, Backups
 
 GROWTH = 4 / 3  # the graph is updated whenever the data has grown by this much
 OFFLINE_SHARE = 0.25  # of the steps, the random ones from which the offline method takes its graph
+DECAY_TURN = 8  # updates between steps of weight decay
 IMAGINED_LESSONS = 30_000
 EDGE_TURN, EDGE_RATE = 4, 0.2  # with the gradient posterior, every fourth update moves the edges
 
@@ -83,7 +84,7 @@ class Learner(lightning.LightningModule):
             for part in (self.agent.model, self.agent.policy, self.agent.critic, self.posterior)
             if part
         ]
-        self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.1, fused=True)
+        self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.01, fused=True)
         if self._optimizer_state is not None:
             self._optimizer.load_state_dict(self._optimizer_state)
         return self._optimizer
@@ -165,7 +166,9 @@ class Learner(lightning.LightningModule):
             self.slots |= harvest.slots
         returns = [value for harvest in harvests for value in harvest.returns]
         metrics = {"episode_return": float(np.mean(returns))} if returns else {}
-        return metrics | (self._test_model(fresh) if len(fresh) else {})
+        if len(fresh) and (forecast := self.test_model(fresh)) is not None:
+            metrics["prediction_error"] = self.error_of(forecast, fresh)
+        return metrics
 
     def update_graph(self, turn: int) -> None:
         agent, task, online = self.agent, self.task, self.replay.online()
@@ -208,6 +211,7 @@ class Learner(lightning.LightningModule):
             or (agent.critic and not backups)
             or not agent.graph.mask.any()
         )
+        decay = bound.decay_rates()
         cumulative = bound.emphasis.double().cumsum(0)
         optimizer: Any = self.optimizers()
         for update in range(updates):
@@ -225,6 +229,9 @@ class Learner(lightning.LightningModule):
             self.manual_backward(loss)
             optimizer.step()
             optimizer.zero_grad()
+            if update % DECAY_TURN == 0 and not self.task.categorical:
+                decay = bound.decay_rates() if update % (4 * DECAY_TURN) == 0 else decay
+                agent.model.mechanisms.shrink((-DECAY_TURN * rate * decay).exp())
             torch.clear_autocast_cache()
         agent.fitted = True
         if self.posterior.logits is not None:
@@ -317,22 +324,23 @@ class Learner(lightning.LightningModule):
         due = turn % every == 0 if every else rows >= GROWTH * self.rows_at_graph
         return rows > self.rows_at_graph and (due or last)
 
-    def _test_model(self, fresh: Replay) -> dict[str, float]:
-        """The error on steps not yet learned from: in variances where continuous, else as an error rate."""
-        agent, width = self.agent, self.task.states.width
-        inputs, targets = (torch.tensor(rows, device=self.device) for rows in (fresh.inputs, fresh.targets))
-        after = targets[:, : self.task.factors.state_width]
-        forecast = agent.forecast(inputs)[:, : after.shape[1]] if agent.fitted else None
-        agent.reliability.record(inputs.T, after.T, None if forecast is None else forecast.T)
-        if forecast is None:
-            return {}
-        gaps = forecast - after
-        spread = agent.model.scale[0, :width, 0]
-        categorical = torch.tensor(self.task.declared.effects.levels > 0, device=self.device)
-        errors = torch.where(
-            categorical, gaps[:, :width] != 0, (gaps[:, :width] / spread.where(spread > 0, 1)).square()
+    def test_model(self, steps: Replay) -> np.ndarray | None:
+        """Forecast steps that the model has not learned from, and note where it can be relied on."""
+        agent, width = self.agent, self.task.factors.state_width
+        inputs, after = (
+            torch.tensor(a, device=agent.device) for a in (steps.inputs, steps.targets[:, :width])
         )
-        return {"prediction_error": float(errors.mean())}
+        forecast = agent.forecast(inputs)[:, :width] if agent.fitted else None
+        agent.reliability.record(inputs.T, after.T, None if forecast is None else forecast.T)
+        return None if forecast is None else forecast.cpu().numpy()
+
+    def error_of(self, forecast: np.ndarray, steps: Replay) -> float:
+        """The mean over columns of the squared error in variances, or of the error rate where categorical."""
+        columns = slice(self.task.states.width)
+        gaps = forecast[:, columns] - steps.targets[:, columns]
+        spread = self.agent.model.scale[0, columns, 0].cpu().numpy()
+        squares = (gaps / np.where(spread > 0, spread, 1)) ** 2
+        return float(np.where(self.task.declared.effects.levels, gaps != 0, squares).mean())
 
     def _generator(self, purpose: str, turn: int) -> Generator:
         return Generator(self.device).manual_seed(derive(self.config.seed, purpose, turn, self.ranks.rank))
