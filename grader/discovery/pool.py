@@ -190,9 +190,10 @@ class Pool:
         fitted = torch.cat([weights @ values for _, values, _ in self._chunks(fit.terms, rows)])
         return self.middle + self.reach * fitted.cpu().numpy()
 
-    def take_all_rows(self, fits: list[Fit]) -> None:
-        """Replace the sample's Gram matrix by that of all rows, for the plain terms and those of `fits`."""
-        members = sorted({*range(self.target + 1), *(term for fit in fits for term in fit.terms)})
+    def take_all_rows(self, parents: np.ndarray) -> None:
+        """Swap the sample's Gram matrix for that of all rows, in the plain terms and the parents' terms."""
+        within = np.flatnonzero(~(self.uses @ ~parents) & np.isfinite(self.cost))
+        members = np.union1d(np.arange(self.target + 1), within).tolist()
         gram = self.grown.new_zeros(len(members), len(members))
         for rows, values, input_weights in self._chunks(members, np.flatnonzero(self.keep)):
             values[self.target] = self.atoms.causes.tensor(self.scaled[rows])

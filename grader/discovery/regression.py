@@ -154,16 +154,21 @@ class Regression:
         uneven = pool.sampled * (before * change_size).sum(1) / (before.sum(1) * change_size.sum(1) + 1e-300)
         memory = (score[:, 1:] * score[:, :-1]).sum(1) / (score.square().sum(1) + 1e-300)
         memory = (memory - 2 / pool.sampled**0.5).clamp(0, 0.9)
-        # Terms were grown on the sample alone, so the other rows show misfit as well as weak edges.
-        unfitted = (pool.rows / pool.sampled) ** 0.5 if self.fit.curved else 1.0
-        return (uneven.clamp(min=1) * (1 + memory) / (1 - memory)).cpu().numpy() * unfitted
+        return (uneven.clamp(min=1) * (1 + memory) / (1 - memory)).cpu().numpy()
 
     def confirm(self) -> bool:
-        """Weigh the terms found on the sample on all the rows. Returns whether there were more."""
-        if len(self.atoms.sample) < len(self.pool.keep):
-            self.pool.take_all_rows([self.fit, *self.rivals.values()])
-            self.fit, self.rivals = self.pool.solve(self.fit.terms), {}
-        return self.pool.frozen
+        """Weigh a linear fit of the sample on all the rows. Returns whether there were more.
+
+        A curved fit is left as it is: it was grown on the sample, so more rows would show its misfit.
+        """
+        atoms, pool = self.atoms, self.pool
+        if len(atoms.sample) < len(pool.keep) and not self.fit.curved:
+            curves = [term for term in singles(atoms.uses @ self.fit.used) if term not in pool.known]
+            if curves:  # so that a slight bend goes to a parent too
+                pool.extend(curves)
+            pool.take_all_rows(self.fit.used)
+            self.fit, self.rivals = pool.solve(self.fit.terms), {}
+        return pool.frozen
 
     def spread(self) -> "Regression":
         """The same search for the size of the residuals, on the sample."""

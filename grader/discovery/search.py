@@ -87,11 +87,16 @@ def find_graph(
             elif cause in notes:
                 marks[edge] = "cannot tell", notes[cause]
 
+    if settings.method != "bayes":
+        subsample = len(data) if len(data) < rows else None
+    else:
+        sampled = views.sample_size < len(data) and not data.factors.effects.levels.all()
+        subsample = views.sample_size if sampled else None
     info = {
         "method": settings.method,
         "rows": rows,
         "seed": int(seed),
-        "subsample": len(data) if settings.method != "bayes" and len(data) < rows else None,
+        "subsample": subsample,
         "constants": [name for name, varies in zip(names, causes.varies, strict=True) if not varies],
         "indistinguishable": redundancy.pairs(),
     }

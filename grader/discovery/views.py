@@ -21,10 +21,14 @@ class Views:
     seed: int
     noise_free: bool = False  # whether repeated steps always ended alike
 
+    @property
+    def sample_size(self) -> int:
+        """How many rows a regression is grown on."""
+        return min(len(self.causes.inputs), SAMPLE_ROWS, SAMPLE_CELLS // max(1, len(self.causes.columns)))
+
     @cached_property
     def atoms(self) -> Atoms:
-        size = min(SAMPLE_ROWS, SAMPLE_CELLS // len(self.causes.columns))
-        rows = np.random.default_rng(self.seed).permutation(len(self.causes.inputs))[:size]
+        rows = np.random.default_rng(self.seed).permutation(len(self.causes.inputs))[: self.sample_size]
         return Atoms(self.causes, np.sort(rows))
 
     @cached_property

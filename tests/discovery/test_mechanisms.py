@@ -115,7 +115,9 @@ def test_misfit_is_not_blamed_on_a_bystander_as_rows_grow(find, parents, random,
 def test_a_weak_edge_is_found_from_rows_beyond_the_sample(find, parents, random):
     state = normal(random, 400_000)
     after = {"y": state["x1"] + 0.011 * state["x2"] + random.normal(size=400_000)}
-    assert parents(find(state, after, effects=[5])) == {"x1", "x2"}
+    graph = find(state, after, effects=[5])
+    assert parents(graph) == {"x1", "x2"}
+    assert graph.info["subsample"] == 2**15
 
 
 def test_a_dense_mechanism_among_many_columns(find, parents, random):
@@ -163,3 +165,13 @@ def test_a_column_that_changes_only_outside_the_sample_is_harmless(find, parents
     state = normal(random, 100_000)
     state |= {f"blip{row}": 5.0 * (np.arange(100_000) == row) for row in range(4)}
     assert parents(find(state, {"y": state["x1"] + random.normal(size=100_000)}, effects=[5])) == {"x1"}
+
+
+def test_rows_beyond_the_sample_do_not_turn_misfit_into_edges(find, parents, random):
+    state = normal(random, 600_000)
+    signal = np.tanh(3 * state["x1"] * state["x2"])
+    state["x3"] = signal + random.normal(size=600_000)
+    assert parents(find(state, {"y": signal + 0.1 * random.normal(size=600_000)}, effects=[5])) == {
+        "x1",
+        "x2",
+    }
