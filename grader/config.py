@@ -61,13 +61,13 @@ class PlannerSettings(Settings):
     iterations: PositiveInt = 3
     """Refits of cem and mppi."""
     horizon: Annotated[int, Field(gt=0, le=1000)] | None = None
-    """Steps to look ahead (default: the time limit, up to 100 for search and 30 otherwise)."""
+    """Steps to look ahead (default: the time limit, up to 100 for search, 20 with a value, else 30)."""
     commit: PositiveInt | None = None
-    """Most steps to follow a plan that keeps coming true (default: all for search, else horizon / 6)."""
+    """Most steps to follow a plan that keeps coming true (default: all for search, else horizon / 5)."""
     discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
     """Weight of each later step."""
     value: bool = True
-    """Where there is no goal, let sampling planners see past their horizon with a value learned in the model."""
+    """Where there is no goal, learn a value in the model, so that sampled plans see past their horizon."""
 
 
 class PolicySettings(Settings):
@@ -85,7 +85,9 @@ class LoopSettings(Settings):
     rounds: PositiveInt | None = None
     """Turns of collecting, updating the graph and updating the model (default: steps / 40, up to 40)."""
     updates: NonNegativeInt | None = None
-    """Gradient steps in the whole run (default: 40 times the square root of the number of rows)."""
+    """Gradient steps in the whole run (default: 40 x the square root of the rows, at most 1.25 x rows)."""
+    samples: PositiveInt | None = None
+    """The planner's samples while collecting (default: planner.samples)."""
     random_actions: Share = 0.25
     """Share of training actions that are random, which separates causes from what the planner reacts to."""
     optimism: NonNegativeFloat = 1.0

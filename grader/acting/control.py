@@ -51,9 +51,9 @@ class Planning:
             "cem": CrossEntropy(samples, settings.iterations),
             "mppi": MPPI(samples, settings.iterations),
         }
-        furthest = 100 if name == "search" else 30
+        furthest = 100 if name == "search" else 20 if settings.value and task.goals is None else 30
         horizon = settings.horizon or min(task.time_limit or furthest, furthest)
-        commit = settings.commit or (horizon if name == "search" else max(1, horizon // 6))
+        commit = settings.commit or (horizon if name == "search" else max(1, horizon // 5))
         return cls(planners[name], samples, horizon, commit, settings.discount)
 
 

@@ -14,7 +14,7 @@ from grader.errors import InputError
 from grader.graph import Graph
 from grader.models.coverage import Coverage
 from grader.models.critic import Critic
-from grader.models.dynamics import Dynamics, Forecast
+from grader.models.dynamics import Dynamics, Forecast, larger
 from grader.models.reliability import Reliability
 from grader.models.world import WorldModel
 from grader.planners.problem import Step
@@ -81,9 +81,7 @@ class Simulator:
         after.index_copy_(0, self.dynamics.columns, forecast.values)
         if self.coverage is not None:
             novelty = self.coverage(after.index_select(0, self.ranged))
-            forecast = forecast._replace(
-                novelty=novelty if forecast.novelty is None else novelty.maximum(forecast.novelty)
-            )
+            forecast = forecast._replace(novelty=larger(novelty, forecast.novelty))
         return after, forecast
 
     def survival(self, forecast: Forecast) -> Tensor | None:

@@ -54,16 +54,15 @@ class Dynamics:
         """`inputs` is [cause columns, rows], and `targets` [watched, rows], as integers."""
         if len(self.parts) == 1:
             return self.parts[0](inputs, targets)
-        values, stay, hit, novelty = zip(
-            *(part(inputs, targets[part.share]) for part in self.parts), strict=True
-        )
-        known = [part for part in novelty if part is not None]
+        tables, networks = (part(inputs, targets[part.share]) for part in self.parts)
+        values, stay, hit = map(torch.cat, zip(tables[:3], networks[:3], strict=True))
         return Forecast(
-            torch.cat(values),
-            torch.cat(stay)[self.restore],
-            torch.cat(hit)[self.restore],
-            torch.stack(known).amax(0) if known else None,
+            values, stay[self.restore], hit[self.restore], larger(tables.novelty, networks.novelty)
         )
+
+
+def larger(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return first if second is None else second if first is None else first.maximum(second)
 
 
 class _Part:
@@ -84,10 +83,10 @@ class _Networks(_Part):
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> Forecast:
         if inputs.is_cpu and inputs.shape[1] > 2 * ROWS_AT_ONCE:
-            pieces = map(self, inputs.split(ROWS_AT_ONCE, 1), targets.split(ROWS_AT_ONCE, 1))
-            values, stay, hit, novelty = zip(*pieces, strict=True)
-            novel = torch.cat(novelty) if self.curious else None
-            return Forecast(torch.cat(values, 1), torch.cat(stay, 1), torch.cat(hit, 1), novel)
+            pieces = zip(
+                *map(self, inputs.split(ROWS_AT_ONCE, 1), targets.split(ROWS_AT_ONCE, 1)), strict=True
+            )
+            return Forecast._make(None if parts[0] is None else torch.cat(parts, -1) for parts in pieces)
         prediction = self.predict(inputs)
         stay, hit, moves = inputs[:0], inputs[:0], None
         if self.watched:
@@ -178,7 +177,6 @@ def _fits_in_table(model: WorldModel, effect: int) -> bool:
 
 
 def _disagreement(prediction: Prediction) -> Tensor:
-    means = prediction.mean / prediction.scale.clamp(min=1e-30)
     moves = ((1 - prediction.stay[:, :, None]) * prediction.fresh).flatten(1, 2)
-    outputs = torch.cat([means, moves], 1)
+    outputs = torch.cat([prediction.offset * (prediction.scale > 0), moves], 1)
     return (outputs.amax(0) - outputs.amin(0)).amax(0).tanh()

@@ -13,6 +13,8 @@ from torch.nn import functional
 # [used features, rows] to [effects, members, outputs, rows]
 Network = Callable[[Tensor], Tensor]
 
+UNITS_PER_GROUP = 12
+
 
 def initial(generator: Generator, *shape: int, fan_in: float) -> nn.Parameter:
     return nn.Parameter(torch.randn(shape, generator=generator) / fan_in**0.5)
@@ -28,6 +30,9 @@ class Mechanisms(nn.Module):
         """
         raise NotImplementedError
 
+    def separate(self, effect: int, groups: list[list[int]], switches: list[int]) -> None:
+        """Advice that these groups of causes act on an effect each on its own."""
+
     @torch.no_grad()
     def shrink(self, factors: Tensor) -> None:
         """Scale each effect's nonlinear weights by its factor."""
@@ -38,6 +43,11 @@ class Mechanisms(nn.Module):
 
 class Perceptrons(Mechanisms):
     """Two hidden layers, beside a linear path that carries simple physics beyond the data."""
+
+    # For each effect: the group of each hidden unit and of each cause, and the switch of each output; or -1.
+    homes: Tensor
+    groups: Tensor
+    switches: Tensor
 
     def __init__(
         self,
@@ -56,19 +66,43 @@ class Perceptrons(Mechanisms):
         self.last = initial(generator, *shape, outputs, width, fan_in=100 * width)
         self.last_bias = nn.Parameter(torch.zeros(*shape, outputs, 1))
         self.linear = nn.Parameter(torch.zeros(*shape, outputs, features))
+        for name, size in {"homes": width, "groups": columns, "switches": outputs}.items():
+            self.register_buffer(name, torch.full((shape[0], size), -1))
+        self.register_load_state_dict_post_hook(Perceptrons._note_homes)
+        self.any_separate = False
+
+    def separate(self, effect: int, groups: list[list[int]], switches: list[int]) -> None:
+        """Each group gets hidden units of its own, and feeds one of the two switches."""
+        self.homes[effect] = self.groups[effect] = self.switches[effect] = -1
+        if 1 < len(groups) <= self.homes.shape[1] // UNITS_PER_GROUP:
+            self.homes[effect] = torch.arange(self.homes.shape[1]) * len(groups) // self.homes.shape[1]
+            self.switches[effect, : len(switches)] = torch.tensor(switches)
+            for home, parents in enumerate(groups):
+                self.groups[effect, parents] = home
+        self._note_homes()
+
+    def _note_homes(self, *_: object) -> None:
+        self.any_separate = bool((self.homes >= 0).any())
 
     def bind(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Network:
         first, linear = self.first[effects], self.linear[effects]
         if used is not None:
             first, linear = first.index_select(3, used), linear.index_select(3, used)
         shape, gate = first.shape[:2], mask.index_select(1, owner)
+        second, last = self.second[effects], self.last[effects]
+        if self.any_separate:
+            homes, switches = self.homes[effects, None, :, None], self.switches[effects, None, :, None]
+            groups = self.groups[effects][:, None, None, owner]
+            first, second = first * ((groups < 0) | (groups == homes)), second * (homes == homes.mT)
+            last = last * ((switches < 0) | (switches == homes.mT % 2))
+            linear = linear * ((switches < 0) | (groups < 0) | (switches == groups % 2))
         for_each_row = gate.shape[2] > 1
         if not for_each_row:
             first, linear = first * gate.mT[:, None], linear * gate.mT[:, None]
-        first, linear = first.flatten(0, 1), linear.flatten(0, 1)
-        first_bias, second, second_bias, last, last_bias = (
+        first, second, last, linear = (weight.flatten(0, 1) for weight in (first, second, last, linear))
+        first_bias, second_bias, last_bias = (
             parameter[effects].flatten(0, 1)
-            for parameter in (self.first_bias, self.second, self.second_bias, self.last, self.last_bias)
+            for parameter in (self.first_bias, self.second_bias, self.last_bias)
         )
 
         def network(features: Tensor) -> Tensor:
@@ -101,12 +135,10 @@ class Recurrent(Mechanisms):
         self.from_hidden = initial(generator, *shape, 3 * width, width, fan_in=width)
         self.bias = nn.Parameter(torch.zeros(*shape, 3 * width, 1))
         self.decoder = initial(generator, *shape, outputs, width, fan_in=width)
-        self.decoder_bias = nn.Parameter(torch.zeros(*shape, outputs, 1))
+        self.last_bias = nn.Parameter(torch.zeros(*shape, outputs, 1))
 
     def bind(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Network:
-        encoder, from_input, from_hidden, bias, decoder, decoder_bias = (
-            p[effects] for p in self.parameters()
-        )
+        encoder, from_input, from_hidden, bias, decoder, last_bias = (p[effects] for p in self.parameters())
         causes = [(cause, (owner == cause).nonzero()[:, 0]) for cause in owner.unique().tolist()]
 
         def network(features: Tensor) -> Tensor:
@@ -118,6 +150,6 @@ class Recurrent(Mechanisms):
                 proposal = (new + (reset + past_reset).sigmoid() * past_new).tanh()
                 opening = (update + past_update).sigmoid() * mask[:, cause, None, None]
                 hidden = hidden + opening * (proposal - hidden)
-            return decoder @ hidden + decoder_bias
+            return decoder @ hidden + last_bias
 
         return network

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.sparse.csgraph import connected_components
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
@@ -13,6 +14,8 @@ from grader.factors import Factors
 from grader.models.features import Features
 from grader.models.mechanisms import Perceptrons, Recurrent
 
+# A continuous column's outputs: the smooth part, the noise, two switched parts, and their two switches.
+SWITCH_OF_OUTPUT = [-1, -1, 0, 1, 0, 1]
 LEAST_LOG_NOISE = -5.0  # in units of the target's spread
 
 
@@ -23,18 +26,21 @@ def average(members: Tensor) -> Tensor:
 class Prediction(NamedTuple):
     """Tensors are [members, columns, rows], for the continuous and the categorical columns in turn.
 
-    A categorical column either stays as it is, or is drawn afresh.
+    A continuous column is Gaussian. Its mean is a smooth part plus two switched parts, so that a limit or a
+    brake is learned as a sharp choice. A categorical column either stays as it is, or is drawn afresh.
     """
 
-    mean: Tensor
+    offset: Tensor  # the mean, from `origin` and in units of `scale`
     raw_noise: Tensor
-    scale: Tensor  # [columns, 1 or rows]: the unit of the network's output; 0 for a constant
+    origin: Tensor  # [columns, rows]
+    scale: Tensor  # [columns, 1 or rows]; 0 for a constant
     stay: Tensor  # the chance of staying; 0 without the self edge
     fresh: Tensor  # [members, columns, values, rows]
     current: Tensor  # [columns, rows]
 
     @property
     def log_noise(self) -> Tensor:
+        """In units of `scale`."""
         return LEAST_LOG_NOISE + functional.softplus(self.raw_noise - LEAST_LOG_NOISE)
 
     def moves(self) -> Tensor:
@@ -46,6 +52,7 @@ class WorldModel(nn.Module):
     """With its self edge, a continuous column is predicted as a change; without, as a value."""
 
     mask: Tensor
+    joined: Tensor
     shift: Tensor
     scale: Tensor
 
@@ -56,8 +63,8 @@ class WorldModel(nn.Module):
         self.factors, self.members = factors, members
         causes, effects = factors.causes, factors.effects
         self.features = Features(causes.levels)
-        # Each column's outputs: a mean and a noise, or a stay logit and one logit for each value.
-        sizes = np.maximum(effects.levels, 1) + 1
+        # A categorical column has a stay logit, and a logit for each value.
+        sizes = np.where(effects.levels, effects.levels + 1, len(SWITCH_OF_OUTPUT))
         self.first_output = np.zeros_like(sizes)
         for columns in effects.columns:
             self.first_output[columns] = sizes[columns].cumsum() - sizes[columns]
@@ -70,12 +77,31 @@ class WorldModel(nn.Module):
             self.outputs,
             generator,
         )
+        self.register_buffer("joined", torch.zeros(len(effects.names), dtype=torch.bool))
         self.register_buffer("mask", torch.zeros(len(causes.names), len(effects.names)))
         self.register_buffer("shift", torch.zeros(2, len(effects.levels), 1))  # of the value, of the change
         self.register_buffer("scale", torch.ones(2, len(effects.levels), 1))
 
     def set_graph(self, mask: np.ndarray) -> None:
+        """Bodies, which are factors of several continuous columns, may also be kept apart.
+
+        Where a body's parents fall into groups with no edge between them, their influences are taken to add
+        up. A network that mixed them could read one from another: if only one of two is ever near, their
+        sum tells where it is. That would fail as soon as both are.
+        """
         self.mask = torch.tensor(mask, dtype=torch.float32, device=self.mask.device)
+        state = self.factors.state
+        bodies = [i for i, factor in enumerate(state) if len(factor.columns) > 1 and not any(factor.levels)]
+        for body in bodies:
+            others = np.array([other for other in bodies if other != body and mask[other, body]], dtype=int)
+            count, group = connected_components(mask[np.ix_(others, others)], directed=False)
+            groups = [] if self.joined[body] else [others[group == g].tolist() for g in range(count)]
+            self.mechanisms.separate(body, groups, SWITCH_OF_OUTPUT * len(state[body].columns))
+
+    def join(self, effects: Tensor) -> None:
+        """Let these effects mix all their parents from now on."""
+        self.joined |= effects
+        self.set_graph(self.mask.cpu().numpy() > 0)
 
     def calibrate(self, inputs: Tensor, targets: Tensor) -> None:
         """Set the units from [rows, columns]. A NaN target is unknown."""
@@ -137,7 +163,10 @@ class View:
             (1 - keeps_value) * pair[0] + keeps_value * pair[1]
             for pair in (model.shift[:, self.columns[:split]], model.scale[:, self.columns[:split]])
         )
-        means, noises, stays = self.first[:, :split], self.first[:, :split] + 1, self.first[:, split:]
+        numbers = (
+            self.first[:, :split] + torch.arange(len(SWITCH_OF_OUTPUT), device=mask.device)[:, None, None]
+        )
+        stays = self.first[:, split:]
 
         def predict(inputs: Tensor) -> Prediction:
             features = model.features(inputs, self.used)
@@ -149,20 +178,21 @@ class View:
             def pick(rows: Tensor) -> Tensor:
                 return outputs.index_select(0, rows.flatten()).view(*rows.shape, inputs.shape[1])
 
-            mean = torch.addcmul(torch.addcmul(shift, keeps_value, past[:split]), scale, pick(means))
+            parts = pick(numbers)
+            offset = parts[0] + (parts[2:4] * parts[4:].sigmoid()).sum(0)
+            continuous = offset, parts[1], torch.addcmul(shift, keeps_value, past[:split]), scale
             if split == len(past):
-                return Prediction(
-                    mean, pick(noises), scale, mean[:, :0], mean[:, :0, None], self.logits[0, :0]
-                )
+                none = offset[:, :0]
+                return Prediction(*continuous, none, none[:, :, None], none[0])
             stay = (pick(stays) + 1).sigmoid() * keeps_category
             fresh = (pick(self.logits) + self.padding).softmax(2)
-            return Prediction(mean, pick(noises), scale, stay, fresh, (past * self.is_state)[split:].long())
+            return Prediction(*continuous, stay, fresh, (past * self.is_state)[split:].long())
 
         return predict
 
     def likeliest(self, prediction: Prediction, moves: Tensor | None = None) -> Tensor:
         """[columns, rows], in the order of `columns`."""
-        means = average(prediction.mean)
+        means = torch.addcmul(prediction.origin, prediction.scale, average(prediction.offset))
         if self.split == len(self.columns):
             return means
         moves = prediction.moves() if moves is None else moves
@@ -170,23 +200,23 @@ class View:
         return torch.cat([means, chances.max(1).indices])
 
     def log_likelihood(self, prediction: Prediction, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """For each [member, column, row], the log-likelihood and its weight in the loss.
+        """For each [member, column, row]: the log-likelihood, and the stand-in that training climbs.
 
         A plain Gaussian likelihood gives up on hard rows by calling them noise. Weighing each by its noise
         keeps them in play and leaves the optimum where it was (beta-NLL, Seitzer et al. 2022).
         """
         targets = targets.index_select(0, self.columns)
         known, targets = ~targets.isnan(), targets.nan_to_num()
-        terms, weights = [], []
+        exact, climbed = [], []
         if self.split:
-            varies = prediction.scale > 0
-            unit, log_noise = prediction.scale.where(varies, 1), prediction.log_noise
-            error = (targets[: self.split] - prediction.mean) / unit * (-log_noise).exp()
-            terms.append((-0.5 * error.square() - log_noise - unit.log() - 0.5 * log(2 * pi)) * varies)
-            weights.append(log_noise.detach().exp())
+            varies, log_noise = prediction.scale > 0, prediction.log_noise
+            unit, noise = prediction.scale.where(varies, 1), log_noise.exp()
+            error = ((targets[: self.split] - prediction.origin) / unit - prediction.offset) / noise
+            exact.append((-0.5 * error.square() - log_noise - unit.log() - 0.5 * log(2 * pi)) * varies)
+            climbed.append(exact[-1] * noise.detach())
         if self.split < len(targets):
             value = targets[self.split :].long()
             fresh = prediction.fresh.gather(2, value[:, None].expand(self.model.members, -1, -1, -1))[:, :, 0]
-            terms.append((fresh.lerp((value == prediction.current).float(), prediction.stay) + 1e-12).log())
-            weights.append(torch.ones_like(fresh))
-        return torch.cat(terms, 1) * known, torch.cat(weights, 1)
+            exact.append((fresh.lerp((value == prediction.current).float(), prediction.stay) + 1e-12).log())
+            climbed.append(exact[-1])
+        return torch.cat(exact, 1).detach() * known, torch.cat(climbed, 1) * known

@@ -5,7 +5,7 @@ import torch
 from torch import Generator, Tensor
 
 from grader.agent import Agent
-from grader.models.world import View
+from grader.models.world import Prediction, View
 from grader.replay import Replay
 from grader.training.posterior import Posterior, divergence, sample_masks
 
@@ -43,8 +43,8 @@ class Bound:
         """Minus the bound on `rows`, which were drawn by `emphasis`; `unbias` from 0 to 1 undoes that."""
         relaxed = self.posterior.logits is not None
         masks = sample_masks(self.probability, len(rows), generator) if relaxed else None
-        terms, weights = self._likelihood(rows, masks, self._shown(len(rows), generator))
-        gain = ((terms * weights).sum(1) * self.emphasis[rows] ** -unbias).mean()
+        _, terms = self._likelihood(rows, masks, self._shown(len(rows), generator))
+        gain = (terms.sum(1) * self.emphasis[rows] ** -unbias).mean()
         if self.lessons:
             gain = gain + self._log_policy(len(rows), generator)
         return self._kl() - gain if relaxed else -gain
@@ -63,13 +63,28 @@ class Bound:
     @torch.no_grad()
     def decay_rates(self) -> Tensor:
         """Weight decay for each effect. Noise invites overfitting, and rows cure it; exact laws get none."""
-        view, rates = self.under_graph, torch.zeros_like(self.believed[0])
-        if view.split:
-            prediction = view.bind()(self.inputs[:: -(-self.rows // 512)].T)
-            noise = (2 * prediction.log_noise).exp().mean(0).median(1).values.clamp(max=1)
-            owners = self.agent.task.factors.effects.owner[view.columns[: view.split].tolist()]
-            rates.scatter_reduce_(0, view.columns.new_tensor(owners), noise, "amin", include_self=False)
-        return (NOISE_DECAY * rates / self.rows).clamp(max=MOST_DECAY)
+        noise = self._by_effect((2 * self._sample()[0].log_noise).exp().mean(0).median(1).values, "amin")
+        return (NOISE_DECAY * noise.clamp(max=1) / self.rows).clamp(max=MOST_DECAY)
+
+    @torch.no_grad()
+    def unexplained(self) -> Tensor:
+        """For each effect, the share of variance that the model misses in its worst continuous column."""
+        (prediction, targets), view = self._sample(), self.under_graph
+        gaps = (view.likeliest(prediction) - targets)[: view.split].nan_to_num() / prediction.scale.clamp(
+            min=1e-30
+        )
+        return self._by_effect(gaps.square().mean(1), "amax")
+
+    def _sample(self) -> tuple[Prediction, Tensor]:
+        rows, view = slice(None, None, -(-self.rows // 512)), self.under_graph
+        return view.bind()(self.inputs[rows].T), self.targets[rows].T[view.columns]
+
+    def _by_effect(self, values: Tensor, reduce: str) -> Tensor:
+        view = self.under_graph
+        owners = view.columns.new_tensor(self.agent.task.factors.effects.owner)[view.columns[: view.split]]
+        return torch.zeros_like(self.believed[0]).scatter_reduce(
+            0, owners, values, reduce, include_self=False
+        )
 
     def _likelihood(
         self, rows: Tensor, masks: Tensor | None, shown: Tensor | None = None

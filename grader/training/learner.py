@@ -11,11 +11,11 @@ import torch
 from torch import Generator
 from torch.utils.data import DataLoader
 
+from grader.acting.control import Controller, Planning
 from grader.acting.goals import Goal
 from grader.agent import Agent
 from grader.graph import Graph
 from grader.making import EnvMaker
-from grader.planners.search import Search
 from grader.replay import Replay
 from grader.runs.checkpoint import FORMAT, KEY, check_format
 from grader.seeds import derive
@@ -31,6 +31,7 @@ from grader.training.values import STATES, Backups
 
 GROWTH = 4 / 3  # the graph is updated whenever the data has grown by this much
 OFFLINE_SHARE = 0.25  # of the steps, the random ones from which the offline method takes its graph
+POOR_FIT = 0.25
 DECAY_TURN = 8  # updates between steps of weight decay
 IMAGINED_LESSONS = 30_000
 EDGE_TURN, EDGE_RATE = 4, 0.2  # with the gradient posterior, every fourth update moves the edges
@@ -133,27 +134,18 @@ class Learner(lightning.LightningModule):
         if self._collector is None:
             return {}
         agent, loop, ranks = self.agent, self.config.loop, self.ranks
-        generator = self._generator("plan", turn)
-        planning = self._can_plan and not self._gathering_offline(turn)
-        plan = random = agent.random_chooser(generator)
-        if planning:
-            visited = torch.tensor(self.replay.inputs, device=self.device) if loop.optimism else None
-            plan = controller = agent.controller(agent.simulator(visited=visited), generator)
-            if agent.planning.refines:  # these plans are dear, and here they need only bring useful data
-                controller.tolerance = None
         steps = ranks.count(self.schedule.steps_by(turn + 1) - self.env_steps)
-        seed = derive(self.config.seed, "collect", turn, ranks.rank)
-        harvest = self._collector.collect(steps, plan, random, loop.random_actions if planning else 1, seed)
-        imagined = self.imagined[:0]
-        if planning and agent.policy is not None:
-            # Searching tables is cheap, and gives exact plans; sampling through networks is neither.
-            searching = isinstance(agent.planning.planner, Search)
-            count = -(
-                -steps // ((2 if controller.simulator.dynamics.tabulated else 20) if searching else 200)
-            )
-            imagined = lessons.from_imagination(
-                self.task, agent.goal, self.replay, controller, count, np.random.default_rng(seed)
-            )
+        generator, seed = self._generator("plan", turn), derive(self.config.seed, "collect", turn, ranks.rank)
+        random, imagined = agent.random_chooser(generator), self.imagined[:0]
+        if self._can_plan and not self._gathering_offline(turn):
+            explorer = self._explorer(generator)
+            harvest = self._collector.collect(steps, explorer, random, loop.random_actions, seed)
+            if agent.policy is not None:
+                imagined = lessons.from_imagination(
+                    agent, self.replay, explorer, steps, np.random.default_rng(seed)
+                )
+        else:
+            harvest = self._collector.collect(steps, random, random, 1, seed)
         harvests, dreams = zip(*ranks.gather((harvest, imagined)), strict=True)
 
         fresh = Replay.join([harvest.steps for harvest in harvests])
@@ -234,6 +226,8 @@ class Learner(lightning.LightningModule):
                 agent.model.mechanisms.shrink((-DECAY_TURN * rate * decay).exp())
             torch.clear_autocast_cache()
         agent.fitted = True
+        if turn == rounds // 2:  # by now, a poor fit means that parents kept apart act together
+            agent.model.join(bound.unexplained() > POOR_FIT)
         if self.posterior.logits is not None:
             agent.set_graph(
                 self.posterior.by_gradient(self.task.factors.select(self._nodes(self.replay.online())))
@@ -294,6 +288,19 @@ class Learner(lightning.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.restore(checkpoint[KEY])
+
+    def _explorer(self, generator: Generator) -> Controller:
+        """The planner, with a bonus for novelty, and on a smaller budget: it need only bring useful data."""
+        agent, settings, loop = self.agent, self.config.planner, self.config.loop
+        visited = torch.tensor(self.replay.inputs, device=self.device) if loop.optimism else None
+        explorer = agent.controller(agent.simulator(visited=visited), generator)
+        if loop.samples:
+            explorer.planning = Planning.choose(
+                settings.model_copy(update={"samples": loop.samples}), self.task
+            )
+        if explorer.planning.refines:
+            explorer.tolerance = None
+        return explorer
 
     def _backups(self, turn: int) -> Backups | None:
         agent, generator = self.agent, self._generator("value", turn)

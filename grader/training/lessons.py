@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 from grader.acting.control import ROWS_IN_A_BATCH, Controller
-from grader.acting.goals import Goal
 from grader.acting.simulators import GoalSimulator
+from grader.agent import Agent
+from grader.planners.search import Search
 from grader.replay import Replay
 from grader.task import Task
 
@@ -16,7 +17,7 @@ REAL_LESSONS = 4096
 def from_hindsight(task: Task, replay: Replay, rng: np.random.Generator) -> np.ndarray:
     """Real steps, each relabelled with a goal that its episode went on to achieve.
 
-    Where there are no goals, they are the planner's latest steps.
+    Where there are no goals, they are the latest planned steps, so that the policy follows the planner.
     """
     replay, width = replay.online(), task.factors.state_width
     if task.goals is None:
@@ -41,15 +42,18 @@ def from_hindsight(task: Task, replay: Replay, rng: np.random.Generator) -> np.n
 
 @torch.inference_mode()
 def from_imagination(
-    task: Task,
-    goal: Goal | None,
-    replay: Replay,
-    controller: Controller,
-    count: int,
-    rng: np.random.Generator,
+    agent: Agent, replay: Replay, controller: Controller, steps: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Steps of plans made in the model. Where there are goals, only of plans that reach them."""
-    starts, aims = _invent(task, replay.online(), count, rng)
+    """Steps of plans made in the model, in proportion to `steps` real ones. Plans that miss a goal are dropped."""
+    task, goal = agent.task, agent.goal
+    # Searching tables is cheap, and gives exact plans; sampling through networks is neither.
+    steps_for_each = 2 if controller.simulator.dynamics.tabulated else 25
+    if not isinstance(controller.planning.planner, Search):
+        controller, steps_for_each = (
+            agent.controller(agent.simulator(), controller.generator),
+            100 if goal else 8,
+        )
+    starts, aims = _invent(task, replay.online(), -(-steps // steps_for_each), rng)
     if goal is not None:
         unmet = ~np.isclose(starts @ np.transpose(goal.weights) + goal.bias, aims).all(1)
         starts, aims = starts[unmet], aims[unmet]

@@ -22,7 +22,8 @@ class Schedule:
     @classmethod
     def of(cls, config: Config, task: Task, logged_rows: int = 0) -> Self:
         loop, steps, length = config.loop, config.steps, task.time_limit or LONGEST_EPISODE // 5
-        rounds, updates = min(40, steps // 40), round(40 * (steps + logged_rows) ** 0.5)
+        rows = steps + logged_rows
+        rounds, updates = min(40, steps // 40), round(min(40 * rows**0.5, 1.25 * rows))
         if config.method == "paper":  # whole epochs after each episode
             rounds = steps // length
             updates = PAPER_EPOCHS * sum(
