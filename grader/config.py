@@ -48,7 +48,7 @@ class ModelSettings(Settings):
     ensemble: Annotated[int, Field(gt=0, le=64)] = 1
     """Copies of the model. Plans use their mean, and training seeks out their disagreement."""
     learning_rate: PositiveFloat = 0.01
-    """Adam's rate at the start of each round."""
+    """Adam's rate at the start."""
     batch: Annotated[int, Field(gt=0, le=65_536)] = 128
     """Rows in each gradient step, all ranks together."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from grader.discovery.effect import Effect
 from grader.discovery.labels import Labels
 from grader.discovery.regression import Regression
-from grader.discovery.rules import far_above, find_rules, unrelated, which_rule
+from grader.discovery.rules import find_rules, which_rule
 from grader.discovery.views import Views
 
 FEWEST_ROWS = 10
@@ -45,10 +45,7 @@ class Description:
         """Either as its value, or as "stays or changes" and then what it becomes, whichever is shorter."""
         rows, candidates, itself = np.arange(len(after)), self.effect.candidates, self.effect.itself
         direct = self.views.labels(rows, after)
-        if before is not None and (
-            (after == before).sum() > far_above((after == unrelated(before)).sum())
-            or (itself & direct.tree.propose(self.parents, candidates, self.price)[0]).any()
-        ):
+        if before is not None:
             relative = Description(self.views, self.effect, self.price, self.parents | itself)
             relative.add_labels(after != before, rows)
             relative.add_labels(after, rows[after != before])

@@ -33,6 +33,12 @@ class Mechanisms(nn.Module):
     def separate(self, effect: int, groups: list[list[int]], switches: list[int]) -> None:
         """Advice that these groups of causes act on an effect each on its own."""
 
+    def silence(self, features: Tensor) -> None:
+        """Zero the weights on [effects, features], so that a new edge starts by changing nothing."""
+        for name, weight in self.named_parameters():
+            if name in ("first", "linear", "encoder"):
+                weight.data.masked_fill_(features[:, None, None], 0)
+
     @torch.no_grad()
     def shrink(self, factors: Tensor) -> None:
         """Scale each effect's nonlinear weights by its factor."""

@@ -98,6 +98,10 @@ class WorldModel(nn.Module):
             groups = [] if self.joined[body] else [others[group == g].tolist() for g in range(count)]
             self.mechanisms.separate(body, groups, SWITCH_OF_OUTPUT * len(state[body].columns))
 
+    def forget_absent(self) -> None:
+        owner = torch.tensor(self.factors.causes.owner, device=self.mask.device)[self.features.source]
+        self.mechanisms.silence(self.mask[owner].T == 0)
+
     def join(self, effects: Tensor) -> None:
         """Let these effects mix all their parents from now on."""
         self.joined |= effects

@@ -31,7 +31,9 @@ from grader.training.values import STATES, Backups
 
 GROWTH = 4 / 3  # the graph is updated whenever the data has grown by this much
 OFFLINE_SHARE = 0.25  # of the steps, the random ones from which the offline method takes its graph
-POOR_FIT = 0.25
+ENOUGH_SUCCESSES = 10
+WARM_ROWS = 1000  # before this, a new edge learns faster from random weights than from none
+POOR_FIT = 0.5
 DECAY_TURN = 8  # updates between steps of weight decay
 IMAGINED_LESSONS = 30_000
 EDGE_TURN, EDGE_RATE = 4, 0.2  # with the gradient posterior, every fourth update moves the edges
@@ -179,6 +181,8 @@ class Learner(lightning.LightningModule):
         elif graph.effects != agent.graph.effects or self._graph_is_due(turn, rows):
             graph = self.posterior.by_evidence(self.replay, graph, self.device, self.ranks)
             self.rows_at_graph = rows
+            if agent.fitted and rows > WARM_ROWS:
+                agent.model.forget_absent()
         agent.set_graph(graph)
 
     def update_networks(self, turn: int, backups: Backups | None = None) -> dict[str, float]:
@@ -207,7 +211,7 @@ class Learner(lightning.LightningModule):
         cumulative = bound.emphasis.double().cumsum(0)
         optimizer: Any = self.optimizers()
         for update in range(updates):
-            rate = self.config.model.learning_rate * (1 - 0.7 * turn / rounds) * (1 - 0.95 * update / updates)
+            rate = self.config.model.learning_rate * self.schedule.pace(turn, update / updates)
             edges_turn = self.posterior.logits is not None and update % EDGE_TURN == EDGE_TURN - 1
             for group in optimizer.param_groups:
                 group["lr"] = 0.0 if edges_turn else rate
@@ -292,7 +296,13 @@ class Learner(lightning.LightningModule):
     def _explorer(self, generator: Generator) -> Controller:
         """The planner, with a bonus for novelty, and on a smaller budget: it need only bring useful data."""
         agent, settings, loop = self.agent, self.config.planner, self.config.loop
-        visited = torch.tensor(self.replay.inputs, device=self.device) if loop.optimism else None
+        # Among continuous states, novelty would drown the faint signs of a goal that has been found already.
+        found = (
+            agent.goal is not None
+            and (self.replay.targets[:, -2] >= agent.best_reward).sum() >= ENOUGH_SUCCESSES
+        )
+        curious = loop.optimism and (self.task.categorical or not found)
+        visited = torch.tensor(self.replay.inputs, device=self.device) if curious else None
         explorer = agent.controller(agent.simulator(visited=visited), generator)
         if loop.samples:
             explorer.planning = Planning.choose(

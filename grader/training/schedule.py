@@ -53,6 +53,11 @@ class Schedule:
             + (turn == self.rounds - 1) * (self.updates // 10)
         )
 
+    def pace(self, turn: int, share: float) -> float:
+        """The learning rate's multiplier: it halves over each round and over the run, and fades at the end."""
+        left = 1 - (turn + share) / self.rounds
+        return (1 - share / 2) * (1 - turn / self.rounds / 2) * min(1, 8 * left)
+
     def episodes_after(self, done: int) -> int:
         """Evaluation episodes for each phase after `done` rounds."""
         if done == self.rounds:
