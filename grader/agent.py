@@ -14,6 +14,7 @@ from torch import Generator, Tensor, nn
 from grader.acting.control import SURPRISE, Controller, Planning, Situation
 from grader.acting.goals import Goal, GoalTest, stated_goal
 from grader.acting.simulators import GoalSimulator, RewardFunction, RewardSimulator, Simulator
+from grader.acting.tabular import TabularSimulator, is_small
 from grader.config import Config
 from grader.errors import InputError
 from grader.factors import Side
@@ -152,9 +153,10 @@ class Agent(nn.Module):
     def random_chooser(self, generator: Generator) -> Chooser:
         return lambda situations: self.actions.sample((len(situations),), generator).cpu().double().numpy()
 
-    def simulator(self, aim: Goal | None = None, visited: Tensor | None = None) -> Simulator:
-        """Given the rows `visited` so far, it also pays for novelty."""
-        optimism = self.config.loop.optimism
+    def simulator(
+        self, aim: Goal | None = None, visited: Tensor | None = None, optimism: float = 0.0
+    ) -> Simulator:
+        """Given the rows `visited` so far, it also pays `optimism` for novelty."""
         if aim is not None or (self.goal is not None and self.reward is None):
             goal = aim or self.goal
             assert goal is not None
@@ -167,6 +169,11 @@ class Agent(nn.Module):
             )
         if self.reward is None and self.task.factors.outcome[0].name not in self.graph.effects:
             raise InputError("this agent learned no reward: pass goal= to act, or reward= to grader.load")
+        searching = isinstance(self.planning.planner, Search)
+        if self.reward is None and self.config.planner.value and searching and is_small(self.task):
+            return TabularSimulator(
+                self.task, self.model, self.graph, self.planning.discount, visited, optimism
+            )
         critic = (
             self.critic if name_of(self.reward) == self.config.reward else None
         )  # it fits one reward only

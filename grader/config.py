@@ -67,7 +67,7 @@ class PlannerSettings(Settings):
     discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
     """Weight of each later step."""
     value: bool = True
-    """Where there is no goal, learn a value in the model, so that sampled plans see past their horizon."""
+    """Where there is no goal, learn a value in the model, so that plans see past their horizon."""
 
 
 class PolicySettings(Settings):

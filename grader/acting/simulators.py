@@ -45,6 +45,8 @@ class Simulator:
         ending = factors.outcome[1].name
         self.can_end = ending in graph.effects
         self.relevant = graph.ancestors([*targets, *[ending] * self.can_end])
+        if visited is not None and self.relevant.isdisjoint(factor.name for factor in factors.action):
+            self.relevant = set(graph.effects)  # nothing is known to help, so novelty anywhere is of interest
         effects = [i for i, name in enumerate(factors.effects.names) if name in self.relevant]
         self.dynamics = Dynamics(model, effects, watched + [self.width + 1] * self.can_end, visited)
         self.columns = self.dynamics.columns[self.dynamics.columns < self.width]

@@ -31,8 +31,11 @@ class Bound:
         self.under_graph = View(agent.model, agent.effects)
         self.under_posterior = View(agent.model, agent.effects, free | posterior.required)
         self.emphasis = self._emphasis()
+        several = len(agent.task.declared.state) > 1
         hidable = [factor.type == "categorical" for factor in factors.state] + [False] * len(factors.action)
-        self.hidable = torch.tensor(hidable, device=device)[:, None] if agent.task.categorical else None
+        self.hidable = (
+            torch.tensor(hidable, device=device)[:, None] if several and agent.task.categorical else None
+        )
 
     @property
     def probability(self) -> Tensor:

@@ -15,6 +15,7 @@ from grader.task import Task
 from grader.training.ranks import Ranks
 
 MAX_SLOTS = 2**16
+HOLDING = (0.0, 0.5, 0.8)  # each episode has one of these chances that a random action repeats the last
 
 
 @dataclass
@@ -64,6 +65,13 @@ class Collector:
             chances = draws ** (1 / random_share - 1) if random_share else 0 * draws
             on_purpose = rng.random(len(episodes)) >= chances
             actions = random(episodes)
+            if not self.task.categorical:  # jitter cancels itself out, so random actions often last
+                for action, episode in zip(actions, episodes, strict=True):
+                    if (
+                        episode.actions
+                        and rng.random() < HOLDING[derive(self.seed, "hold", episode.number) % len(HOLDING)]
+                    ):
+                        action[:] = episode.actions[-1]
             if on_purpose.any():
                 actions[on_purpose] = plan([e for e, yes in zip(episodes, on_purpose, strict=True) if yes])
             planned.extend(on_purpose)

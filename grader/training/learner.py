@@ -11,7 +11,6 @@ import torch
 from torch import Generator
 from torch.utils.data import DataLoader
 
-from grader.acting.control import Controller, Planning
 from grader.acting.goals import Goal
 from grader.agent import Agent
 from grader.graph import Graph
@@ -20,7 +19,7 @@ from grader.replay import Replay
 from grader.runs.checkpoint import FORMAT, KEY, check_format
 from grader.seeds import derive
 from grader.task import ACHIEVED
-from grader.training import lessons
+from grader.training import exploring, lessons
 from grader.training.bound import Bound
 from grader.training.collector import Collector
 from grader.training.posterior import Posterior
@@ -31,7 +30,6 @@ from grader.training.values import STATES, Backups
 
 GROWTH = 4 / 3  # the graph is updated whenever the data has grown by this much
 OFFLINE_SHARE = 0.25  # of the steps, the random ones from which the offline method takes its graph
-ENOUGH_SUCCESSES = 10
 WARM_ROWS = 1000  # before this, a new edge learns faster from random weights than from none
 POOR_FIT = 0.5
 DECAY_TURN = 8  # updates between steps of weight decay
@@ -139,15 +137,18 @@ class Learner(lightning.LightningModule):
         steps = ranks.count(self.schedule.steps_by(turn + 1) - self.env_steps)
         generator, seed = self._generator("plan", turn), derive(self.config.seed, "collect", turn, ranks.rank)
         random, imagined = agent.random_chooser(generator), self.imagined[:0]
-        if self._can_plan and not self._gathering_offline(turn):
-            explorer = self._explorer(generator)
+        if not self._can_plan or self._gathering_offline(turn):
+            harvest = self._collector.collect(steps, random, random, 1, seed)
+        elif self._groping(turn):
+            imitator = exploring.imitator(agent, self.replay, random)
+            harvest = self._collector.collect(steps, imitator, random, loop.random_actions, seed)
+        else:
+            explorer = exploring.explorer(agent, self.replay, turn / self.schedule.rounds, generator)
             harvest = self._collector.collect(steps, explorer, random, loop.random_actions, seed)
             if agent.policy is not None:
                 imagined = lessons.from_imagination(
                     agent, self.replay, explorer, steps, np.random.default_rng(seed)
                 )
-        else:
-            harvest = self._collector.collect(steps, random, random, 1, seed)
         harvests, dreams = zip(*ranks.gather((harvest, imagined)), strict=True)
 
         fresh = Replay.join([harvest.steps for harvest in harvests])
@@ -293,25 +294,6 @@ class Learner(lightning.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.restore(checkpoint[KEY])
 
-    def _explorer(self, generator: Generator) -> Controller:
-        """The planner, with a bonus for novelty, and on a smaller budget: it need only bring useful data."""
-        agent, settings, loop = self.agent, self.config.planner, self.config.loop
-        # Among continuous states, novelty would drown the faint signs of a goal that has been found already.
-        found = (
-            agent.goal is not None
-            and (self.replay.targets[:, -2] >= agent.best_reward).sum() >= ENOUGH_SUCCESSES
-        )
-        curious = loop.optimism and (self.task.categorical or not found)
-        visited = torch.tensor(self.replay.inputs, device=self.device) if curious else None
-        explorer = agent.controller(agent.simulator(visited=visited), generator)
-        if loop.samples:
-            explorer.planning = Planning.choose(
-                settings.model_copy(update={"samples": loop.samples}), self.task
-            )
-        if explorer.planning.refines:
-            explorer.tolerance = None
-        return explorer
-
     def _backups(self, turn: int) -> Backups | None:
         agent, generator = self.agent, self._generator("value", turn)
         if agent.critic is None or not self._can_plan:
@@ -334,11 +316,14 @@ class Learner(lightning.LightningModule):
     def _gathering_offline(self, turn: int) -> bool:
         return self.config.method == "offline" and turn < OFFLINE_SHARE * self.schedule.rounds
 
+    def _groping(self, turn: int) -> bool:
+        return 2 * turn < self.schedule.rounds and exploring.is_groping(self.agent, self.replay)
+
     def _graph_is_due(self, turn: int, rows: int) -> bool:
         if self.config.method == "offline":
             return self._gathering_offline(turn) and not self._gathering_offline(turn + 1)
         every, last = self.config.graph.every, turn == self.schedule.rounds - 1
-        due = turn % every == 0 if every else rows >= GROWTH * self.rows_at_graph
+        due = turn % every == 0 if every else rows >= GROWTH * self.rows_at_graph or self._groping(turn)
         return rows > self.rows_at_graph and (due or last)
 
     def test_model(self, steps: Replay) -> np.ndarray | None:

@@ -48,7 +48,7 @@ def from_imagination(
     task, goal = agent.task, agent.goal
     # Searching tables is cheap, and gives exact plans; sampling through networks is neither.
     steps_for_each = 2 if controller.simulator.dynamics.tabulated else 25
-    if not isinstance(controller.planning.planner, Search):
+    if goal is None or not isinstance(controller.planning.planner, Search):
         controller, steps_for_each = (
             agent.controller(agent.simulator(), controller.generator),
             100 if goal else 8,

@@ -1,0 +1,69 @@
+"""Exact value iteration in the model, for reward tasks with few enough states to list."""
+
+from collections.abc import Callable
+from math import prod
+
+import torch
+from torch import Tensor
+
+from grader.acting.simulators import RewardSimulator
+from grader.graph import Graph
+from grader.models.world import View, WorldModel, average
+from grader.planners.problem import Step
+from grader.task import Task
+
+MAX_TRANSITIONS = 2**22  # states x actions x states
+UNLIKELY = 0.01  # a softmax never quite says "impossible", and over a long horizon that would add up
+MOST_SWEEPS = 500
+
+
+def is_small(task: Task) -> bool:
+    return (
+        0
+        < prod(task.declared.effects.levels.tolist()) * prod(task.declared.causes.levels.tolist())
+        <= MAX_TRANSITIONS
+    )
+
+
+class TabularSimulator(RewardSimulator):
+    """One step pays an action's whole value. Unlike a search of likeliest steps, that weighs every outcome."""
+
+    @torch.no_grad()
+    def __init__(
+        self,
+        task: Task,
+        model: WorldModel,
+        graph: Graph,
+        discount: float,
+        visited: Tensor | None,
+        optimism: float,
+    ) -> None:
+        super().__init__(task, model, graph, None, None, visited, optimism)
+        levels = task.declared.causes.levels.tolist()
+        self.strides = model.mask.new_tensor([prod(levels[i + 1 :]) for i in range(len(levels))])
+        inputs = torch.cartesian_prod(*(torch.arange(count, device=self.device) for count in levels)).float()
+        states = prod(levels[: self.width])
+        _, reward, survival = super().step(inputs[None, :, : self.width], inputs[None, :, self.width :])
+
+        view = View(model, range(len(task.declared.state)))
+        prediction = view.bind()(inputs.T)
+        chances = prediction.moves().scatter_add(
+            1, prediction.current[:, None], average(prediction.stay)[:, None]
+        )
+        chances = chances * (chances >= UNLIKELY * chances.amax(1, keepdim=True))
+        each_state = inputs[:: len(inputs) // states].long()
+        moves = torch.ones(states, len(inputs), device=self.device)
+        for column, column_chances in zip(view.columns.tolist(), chances, strict=True):
+            moves *= column_chances[each_state[:, column]]
+        moves *= discount * (1 if survival is None else survival) / moves.sum(0)
+
+        self.values = reward[0]
+        for _ in range(min(MOST_SWEEPS, round(3 / (1 - discount)))):
+            self.values = reward[0] + self.values.view(states, -1).amax(1) @ moves
+
+    def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
+        def step(state: Tensor, action: Tensor) -> Step:
+            values = self.values[(torch.cat([state, action], -1) * self.strides).sum(-1).long()]
+            return Step(state, values, torch.zeros_like(values))
+
+        return states, step

@@ -1,0 +1,68 @@
+"""How training chooses its purposeful actions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator
+
+from grader.acting.control import Controller, Planning
+from grader.agent import Agent, Chooser
+from grader.replay import Replay
+from grader.seeds import derive
+
+ENOUGH_SUCCESSES = 10
+EARLY_OPTIMISM = 20
+
+
+def explorer(agent: Agent, replay: Replay, progress: float, generator: Generator) -> Controller:
+    """The planner, with a bonus for novelty, and on a smaller budget: it need only bring useful data."""
+    settings, loop = agent.config.planner, agent.config.loop
+    # Among continuous states, novelty would drown the faint signs of a goal that has been found already.
+    curious = loop.optimism and (agent.task.categorical or len(_successes(agent, replay)) < ENOUGH_SUCCESSES)
+    visited = torch.tensor(replay.inputs, device=agent.device) if curious else None
+    optimism = loop.optimism
+    if agent.task.goals is None:  # at first, novelty must outweigh small costs such as that of moving at all
+        optimism *= 1 + EARLY_OPTIMISM * max(0, 1 - 3 * progress)
+    controller = agent.controller(agent.simulator(visited=visited, optimism=optimism), generator)
+    if loop.samples:
+        controller.planning = Planning.choose(
+            settings.model_copy(update={"samples": loop.samples}), agent.task
+        )
+    if controller.planning.refines:
+        controller.tolerance = None
+    return controller
+
+
+def is_groping(agent: Agent, replay: Replay) -> bool:
+    """Whether a goal has been reached by luck, but the graph does not yet lead from any action to it."""
+    if agent.goal is None or agent.task.categorical or not len(_successes(agent, replay)):
+        return False
+    side, columns = agent.task.factors.effects, agent.goal.columns
+    changed = columns[(replay.inputs[:, columns] != replay.targets[:, columns]).any(0)]
+    actions = {factor.name for factor in agent.task.factors.action}
+    return any(
+        actions.isdisjoint(agent.graph.ancestors([side.names[owner]])) for owner in side.owner[changed]
+    )
+
+
+def imitator(agent: Agent, replay: Replay, random: Chooser) -> Chooser:
+    """Repeats the actions of lucky episodes, which gives discovery more of the rare event than chance does."""
+    lucky, width = _successes(agent, replay), agent.task.factors.state_width
+
+    def choose(episodes: Sequence[Any]) -> np.ndarray:
+        actions = random(episodes)
+        for action, episode in zip(actions, episodes, strict=True):
+            model = lucky[derive(agent.config.seed, "imitate", episode.number) % len(lucky)]
+            for row in np.flatnonzero((replay.episodes == model) & (replay.elapsed == episode.elapsed)):
+                action[:] = replay.inputs[row, width:]
+        return actions
+
+    return choose
+
+
+def _successes(agent: Agent, replay: Replay) -> np.ndarray:
+    """The episodes that reached a goal."""
+    best = np.inf if agent.best_reward is None else agent.best_reward
+    return np.unique(replay.episodes[replay.targets[:, -2] >= best])
