@@ -10,6 +10,7 @@ from grader.planners.problem import Plan, Problem
 
 # Samples are shared out among these step-to-step correlations: some tasks need jitter, others long pushes.
 CORRELATIONS = (0.0, 0.7, 0.9, 0.97)
+BOLDNESS = (1.0, 1.0, 0.3, 1.0, 0.1)  # and among these shares of the spread, since some need a fine touch
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ class _Belief:
         )
         noise = (_smoothers(horizon, white.device) @ white).view(groups, horizon, problems, columns, -1)
         noise = noise.permute(1, 2, 3, 0, 4).flatten(3)[..., :count].transpose(2, 3)
-        plans = torch.addcmul(self.mean, self.std, noise)
+        boldness = noise.new_tensor(BOLDNESS).repeat(-(-count // len(BOLDNESS)))[:count, None]
+        plans = torch.addcmul(self.mean, self.std, noise * boldness)
         if len(self.values):
             drawn = (torch.special.ndtr(noise) > self.chances.cumsum(0)[:-1]).sum(0)
             plans = plans.where(~self.actions.categorical, drawn)

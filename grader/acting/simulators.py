@@ -30,6 +30,7 @@ class Simulator:
     """
 
     ceiling = inf
+    roams = False  # whether it explores all factors even once some action is known to matter
     tail: Callable[[Tensor], Tensor] | None = None
 
     def __init__(
@@ -45,8 +46,8 @@ class Simulator:
         ending = factors.outcome[1].name
         self.can_end = ending in graph.effects
         self.relevant = graph.ancestors([*targets, *[ending] * self.can_end])
-        if visited is not None and self.relevant.isdisjoint(factor.name for factor in factors.action):
-            self.relevant = set(graph.effects)  # nothing is known to help, so novelty anywhere is of interest
+        if visited is not None and (self.roams or self.relevant.isdisjoint(f.name for f in factors.action)):
+            self.relevant = set(graph.effects)  # what helps may not be known yet, so any novelty counts
         effects = [i for i, name in enumerate(factors.effects.names) if name in self.relevant]
         self.dynamics = Dynamics(model, effects, watched + [self.width + 1] * self.can_end, visited)
         self.columns = self.dynamics.columns[self.dynamics.columns < self.width]
@@ -99,6 +100,8 @@ class Simulator:
 
 class RewardSimulator(Simulator):
     """Seeks the learned reward, or the user's function of (observation, action, next observation)."""
+
+    roams = True
 
     def __init__(
         self,

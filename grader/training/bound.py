@@ -31,7 +31,9 @@ class Bound:
         self.under_graph = View(agent.model, agent.effects)
         self.under_posterior = View(agent.model, agent.effects, free | posterior.required)
         self.emphasis = self._emphasis()
-        several = len(agent.task.declared.state) > 1
+        # Once the model stops erring on fresh steps, hiding would only cost it rows.
+        erring = (agent.reliability.trust()[: agent.task.states.width] < 1).any() or not agent.fitted
+        several = len(agent.task.declared.state) > 1 and erring
         hidable = [factor.type == "categorical" for factor in factors.state] + [False] * len(factors.action)
         self.hidable = (
             torch.tensor(hidable, device=device)[:, None] if several and agent.task.categorical else None

@@ -14,6 +14,7 @@ from grader.seeds import derive
 
 ENOUGH_SUCCESSES = 10
 EARLY_OPTIMISM = 20
+ROAMING_TURN = 3  # one episode in this many pursues an invented goal
 
 
 def explorer(agent: Agent, replay: Replay, progress: float, generator: Generator) -> Controller:
@@ -33,6 +34,25 @@ def explorer(agent: Agent, replay: Replay, progress: float, generator: Generator
     if controller.planning.refines:
         controller.tolerance = None
     return controller
+
+
+def roaming(agent: Agent, plan: Chooser) -> Chooser:
+    """Gives some episodes a random categorical goal, so the model learns what no training goal asks for."""
+    levels = agent.task.goal_levels
+    if not (len(levels) and agent.task.categorical and levels.all() and agent.config.loop.optimism):
+        return plan
+
+    def choose(episodes: Sequence[Any]) -> np.ndarray:
+        true_goals = [episode.goal for episode in episodes]
+        for episode in episodes:
+            if (seed := derive(agent.config.seed, "roam", episode.number)) % ROAMING_TURN == 0:
+                episode.goal = np.random.default_rng(seed).integers(levels).astype(float)
+        actions = plan(episodes)
+        for episode, goal in zip(episodes, true_goals, strict=True):
+            episode.goal = goal
+        return actions
+
+    return choose
 
 
 def is_groping(agent: Agent, replay: Replay) -> bool:

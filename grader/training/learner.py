@@ -144,7 +144,8 @@ class Learner(lightning.LightningModule):
             harvest = self._collector.collect(steps, imitator, random, loop.random_actions, seed)
         else:
             explorer = exploring.explorer(agent, self.replay, turn / self.schedule.rounds, generator)
-            harvest = self._collector.collect(steps, explorer, random, loop.random_actions, seed)
+            plan = exploring.roaming(agent, explorer)
+            harvest = self._collector.collect(steps, plan, random, loop.random_actions, seed)
             if agent.policy is not None:
                 imagined = lessons.from_imagination(
                     agent, self.replay, explorer, steps, np.random.default_rng(seed)

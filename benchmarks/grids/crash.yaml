@@ -1,0 +1,6 @@
+# Composition trains exactly as iid does, so crash_agents.py evaluates the iid agents on it.
+envs: {crash: }
+splits: [iid, spurious]
+methods: {grader: , dense: }
+seeds: 5
+settings: {evaluation.points: 0}

@@ -1,0 +1,5 @@
+envs: {unlock: , stack: }
+splits: [iid, spurious, composition]
+methods: {grader: , dense: }
+seeds: 5
+settings: {evaluation.points: 0}
