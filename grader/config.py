@@ -171,7 +171,7 @@ def presets() -> dict[str, Any]:
 
 
 def resolve(env: str | Path | None, overrides: Mapping[str, Any]) -> Config:
-    """Defaults, then a preset, a YAML file or a Gymnasium id, then `overrides`, with nested or dotted keys."""
+    """Defaults, then a preset, a YAML file or a Gymnasium id, then `overrides`, nested or dotted."""
     base = _read(str(env)) if env is not None else {}
     method = overrides.get("method", base.get("method"))
     implied = METHOD_SETTINGS.get(str(method), {})

@@ -75,7 +75,7 @@ class Problem:
     tail: Callable[[Tensor], Tensor] | None = None  # the value of a state at the horizon
 
     def roll_out(self, plans: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For [horizon, problems, candidates, columns]: rewards in all, the weight of what follows, the end."""
+        """From [horizon, problems, candidates, columns]: the reward, the weight of what follows, the end."""
         state = self.start[:, None].expand(-1, plans.shape[2], -1)
         total = state.new_zeros(plans.shape[1:3])
         alive = torch.ones_like(total)

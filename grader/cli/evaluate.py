@@ -9,6 +9,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--plan", type=str.lower, choices=("true", "false"), default="true", help="false: the policy alone"
     )
+    parser.add_argument("--split", help="default: the run's")
     parser.add_argument("--seed", type=int, help="default: the run's")
     parser.add_argument("--env", help="a Gymnasium id to use in place of the run's")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -19,6 +20,7 @@ def run(arguments: Namespace) -> None:
 
     options = {
         "phase": arguments.phase,
+        "split": arguments.split,
         "plan": arguments.plan == "true",
         "seed": arguments.seed,
         "env": arguments.env,

@@ -1,4 +1,4 @@
-"""How seldom each continuous column has had a value, which draws exploration to the edges of what is known."""
+"""How seldom each continuous column has had a value, which draws exploration to the edge of the known."""
 
 import torch
 from torch import Tensor

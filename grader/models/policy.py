@@ -73,7 +73,7 @@ class Policy(nn.Module):
         return choice
 
     def draw(self, choice: Choice, generator: Generator | None = None, heat: Tensor | float = 1.0) -> Tensor:
-        """[action columns, rows]: the likeliest action, plus each row's `heat` times noise from `generator`."""
+        """[action columns, rows]: the likeliest action, plus `heat` times noise from `generator`."""
         logits, mean, log_noise = choice
         if generator is not None:
             logits = logits - heat * torch.empty_like(logits).exponential_(generator=generator).log()

@@ -46,6 +46,6 @@ def describe(summary: Mapping[str, Any]) -> str:
             )
         )
     for name, held_out in summary.get("held_out", {}).items():
-        text = f"{name}: {held_out['metric']} {held_out['error']:.3g} ({held_out['baseline']:.3g} if nothing changed)"
-        lines.append(("Held out", text))
+        text = "{metric} {error:.3g} (predicting no change: {baseline:.3g})".format(**held_out)
+        lines.append(("Held out", f"{name}: {text}"))
     return "\n".join(f"{label:10}{text}" for label, text in lines)

@@ -1,4 +1,4 @@
-"""The bound J = E_q [log p(s' | s, a, G) + log pi(a | s, goal, G)] - KL(q || p), for each row of the replay."""
+"""The bound J = E_q [log p(s' | s, a, G) + log pi(a | s, goal, G)] - KL(q || p), per row."""
 
 import numpy as np
 import torch

@@ -31,7 +31,7 @@ class Save(Callback):
 
 
 class StopOnSignal(Callback):
-    """After Ctrl-C or SIGTERM on any rank, all ranks end the round and stop. A second Ctrl-C stops at once."""
+    """After Ctrl-C or SIGTERM on any rank, all end the round and stop. A second Ctrl-C stops at once."""
 
     def __init__(self) -> None:
         self.received = self.agreed = False

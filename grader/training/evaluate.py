@@ -18,11 +18,12 @@ def evaluate(
     episodes: int = 100,
     *,
     phase: str = "test",
+    split: str | None = None,
     plan: bool = True,
     seed: int | None = None,
     env: str | Callable[..., Any] | None = None,
 ) -> dict[str, Any]:
-    """Mean success and return in the run's own environment, or in `env`, an id or a function that makes one."""
+    """Mean success and return in the run's own environment, or in `env`: an id, or a function to make it."""
     if episodes < 1:
         raise InputError(f"episodes must be at least 1, got {episodes}")
     if phase not in ("train", "test"):
@@ -36,7 +37,7 @@ def evaluate(
             _refuse_code_in(Path(run), name or "")
     if config.reward and agent.reward is None:
         agent.reward = import_named(config.reward)
-    make = EnvMaker(source, config.env, config.split)
+    make = EnvMaker(source, config.env, split or config.split)
     sample = make(phase)
     try:
         agent.attach(sample)
@@ -46,7 +47,7 @@ def evaluate(
         result = score(agent, make, phase, episodes, config.seed if seed is None else seed, plan)
     return {
         "env": source if isinstance(source, str) else None,
-        "split": config.split,
+        "split": make.split,
         "phase": phase,
     } | result
 

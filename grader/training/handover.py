@@ -77,6 +77,7 @@ class _Match:
                     result[:, column] = np.array([new.index(v) if new else float(v) for v in values])[inverse]
                 except ValueError:
                     raise InputError(
-                        f"{self.new.name} column {column} takes {new[:12] or 'numbers'}, but {self.run} has {values[:12]}"
+                        f"{self.new.name} column {column} takes {new[:12] or 'numbers'}, "
+                        f"but {self.run} has {values[:12]}"
                     ) from None
         return result
