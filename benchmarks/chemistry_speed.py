@@ -39,6 +39,5 @@ if __name__ == "__main__":
             "chemistry", planner={"name": "shooting", "samples": 700, "horizon": 5, "commit": 1}, **common
         )
         ms = decision_ms(agent, gymnasium.make("grader/Chemistry-v0", graph=graph, phase="test"))
-        print(
-            f"| {graph} | {ms:.2f} | {AUTHORS_DECISION_MS / ms:.0f}x | {seconds:.1f} | {AUTHORS_TRAINING_S / seconds:.0f}x |"
-        )
+        gains = AUTHORS_DECISION_MS / ms, AUTHORS_TRAINING_S / seconds
+        print(f"| {graph} | {ms:.2f} | {gains[0]:.0f}x | {seconds:.1f} | {gains[1]:.0f}x |")

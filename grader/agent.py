@@ -125,6 +125,8 @@ class Agent(nn.Module):
     @torch.no_grad()
     def forecast(self, inputs: Tensor) -> Tensor:
         """[rows, cause columns] to the likeliest [rows, effect columns]; 0 for effects outside the graph."""
+        if not self.fitted:
+            raise InputError("this agent has learned no model, so it cannot predict")
         view, predict = self._predictor
         values = torch.cat([view.likeliest(predict(rows.T.float())) for rows in inputs.split(4096)], 1)
         return inputs.new_zeros(len(inputs), len(self.model.shift[0])).index_copy(

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_serializer
+from pydantic_core import to_jsonable_python
 
 from grader.discovery.settings import DiscoverySettings
 from grader.errors import InputError
@@ -134,6 +135,13 @@ class Config(Settings):
     """Torch threads in each process; small models run fastest on one."""
     trainer: dict[str, Any] = {}
     """Arguments of Lightning's Trainer, such as --trainer.devices 2."""
+
+    @field_serializer("env", "trainer")
+    def _as_plain(self, options: dict[str, Any]) -> Any:
+        """From Python these may hold objects, such as a logger, of which only the type is recorded."""
+        return to_jsonable_python(
+            options, fallback=lambda x: x.tolist() if hasattr(x, "tolist") else type(x).__name__
+        )
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """The settings that make two runs different. Where a run executes is not among them."""

@@ -11,7 +11,7 @@ from grader.acting.envs import Separate, Vector
 from grader.errors import InputError
 from grader.task import Task
 
-LONGEST_EPISODE = 1000  # where an environment names no time limit
+LONGEST_EPISODE = 1000  # steps past its time limit, if it names one, at which an episode is cut
 
 
 @dataclass(eq=False)
@@ -102,7 +102,7 @@ class Rollout:
             episode.total_reward += reward
             episode.actions.append(action.tolist())
             endless = (
-                not (self.task.time_limit or self.envs.in_lockstep) and episode.elapsed >= LONGEST_EPISODE
+                not self.envs.in_lockstep and episode.elapsed >= (self.task.time_limit or 0) + LONGEST_EPISODE
             )
             episode.over = bool(terminated or truncated or endless)
             # A time limit says nothing of the state, even where an environment reports it as termination.

@@ -26,7 +26,7 @@ def is_small(task: Task) -> bool:
 
 
 class TabularSimulator(RewardSimulator):
-    """One step pays an action's whole value. Unlike a search of likeliest steps, that weighs every outcome."""
+    """One step pays an action's whole value. Unlike a search of likeliest steps, it weighs all outcomes."""
 
     @torch.no_grad()
     def __init__(

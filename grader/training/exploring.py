@@ -68,7 +68,7 @@ def is_groping(agent: Agent, replay: Replay) -> bool:
 
 
 def imitator(agent: Agent, replay: Replay, random: Chooser) -> Chooser:
-    """Repeats the actions of lucky episodes, which gives discovery more of the rare event than chance does."""
+    """Repeats the actions of lucky episodes, to give discovery more of the rare event than chance does."""
     lucky, width = _successes(agent, replay), agent.task.factors.state_width
 
     def choose(episodes: Sequence[Any]) -> np.ndarray:

@@ -20,21 +20,18 @@ from grader.runs.checkpoint import FORMAT, KEY, check_format
 from grader.seeds import derive
 from grader.task import ACHIEVED
 from grader.training import exploring, lessons
-from grader.training.bound import Bound
 from grader.training.collector import Collector
+from grader.training.descent import descend
 from grader.training.posterior import Posterior
 from grader.training.ranks import Ranks
 from grader.training.schedule import Schedule
-from grader.training.scoring import score
+from grader.training.scoring import score_phases
 from grader.training.values import STATES, Backups
 
 GROWTH = 4 / 3  # the graph is updated whenever the data has grown by this much
 OFFLINE_SHARE = 0.25  # of the steps, the random ones from which the offline method takes its graph
 WARM_ROWS = 1000  # before this, a new edge learns faster from random weights than from none
-POOR_FIT = 0.5
-DECAY_TURN = 8  # updates between steps of weight decay
 IMAGINED_LESSONS = 30_000
-EDGE_TURN, EDGE_RATE = 4, 0.2  # with the gradient posterior, every fourth update moves the edges
 
 
 class Learner(lightning.LightningModule):
@@ -75,9 +72,8 @@ class Learner(lightning.LightningModule):
 
     def train_dataloader(self) -> DataLoader:
         """A tick for each round; there are enough however a Trainer shares them among ranks."""
-        return DataLoader(
-            range(self.schedule.rounds * self.trainer.world_size), batch_size=None, generator=Generator()
-        )  # type: ignore[arg-type]
+        ticks: Any = range(self.schedule.rounds * self.trainer.world_size)
+        return DataLoader(ticks, batch_size=None, generator=Generator())
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         groups = [
@@ -135,7 +131,7 @@ class Learner(lightning.LightningModule):
             return {}
         agent, loop, ranks = self.agent, self.config.loop, self.ranks
         steps = ranks.count(self.schedule.steps_by(turn + 1) - self.env_steps)
-        generator, seed = self._generator("plan", turn), derive(self.config.seed, "collect", turn, ranks.rank)
+        generator, seed = self.generator("plan", turn), derive(self.config.seed, "collect", turn, ranks.rank)
         random, imagined = agent.random_chooser(generator), self.imagined[:0]
         if not self._can_plan or self._gathering_offline(turn):
             harvest = self._collector.collect(steps, random, random, 1, seed)
@@ -187,82 +183,25 @@ class Learner(lightning.LightningModule):
                 agent.model.forget_absent()
         agent.set_graph(graph)
 
-    def update_networks(self, turn: int, backups: Backups | None = None) -> dict[str, float]:
-        """Gradient steps on the bound, each rank with its part of the batch."""
-        agent, seed, rounds = self.agent, self.config.seed, self.schedule.rounds
-        agent.model.calibrate(
-            *(torch.tensor(a, device=self.device) for a in (self.replay.inputs, self.replay.targets))
-        )
-        sources = []
-        if agent.policy is not None and len(self.replay.online()):
-            hindsight = lessons.from_hindsight(
-                self.task, self.replay, np.random.default_rng(derive(seed, "hindsight", turn))
-            )
-            sources = [hindsight, self.imagined]
-            seen = np.hstack([self.replay.inputs[:, : self.task.factors.state_width], self.replay.goals])
-            agent.policy.features.calibrate(torch.tensor(np.nan_to_num(seen), device=self.device))
-        bound = Bound(agent, self.posterior, self.replay, sources)
-        generator, updates = self._generator("update", turn), self.schedule.updates_in(turn)
-        size, progress = max(1, self.ranks.count(self.config.model.batch)), (turn + 1) / rounds
-        idle = (
-            (agent.policy and not bound.lessons)
-            or (agent.critic and not backups)
-            or not agent.graph.mask.any()
-        )
-        decay = bound.decay_rates()
-        cumulative = bound.emphasis.double().cumsum(0)
-        optimizer: Any = self.optimizers()
-        for update in range(updates):
-            rate = self.config.model.learning_rate * self.schedule.pace(turn, update / updates)
-            edges_turn = self.posterior.logits is not None and update % EDGE_TURN == EDGE_TURN - 1
-            for group in optimizer.param_groups:
-                group["lr"] = 0.0 if edges_turn else rate
-            optimizer.param_groups[-1]["lr"] = EDGE_RATE * edges_turn
-            draws = torch.rand(size, generator=generator, device=self.device, dtype=torch.float64)
-            rows = torch.searchsorted(cumulative, draws * cumulative[-1])
-            with self.trainer.precision_plugin.forward_context():
-                loss = bound.loss(rows, progress, generator) + (backups.loss(size) if backups else 0)
-            if self.ranks.size > 1 and idle:
-                loss = loss + 0 * sum(p.sum() for p in self.parameters())  # DDP waits for every gradient
-            self.manual_backward(loss)
-            optimizer.step()
-            optimizer.zero_grad()
-            if update % DECAY_TURN == 0 and not self.task.categorical:
-                decay = bound.decay_rates() if update % (4 * DECAY_TURN) == 0 else decay
-                agent.model.mechanisms.shrink((-DECAY_TURN * rate * decay).exp())
-            torch.clear_autocast_cache()
+    def update_networks(self, turn: int, backups: Backups | None) -> dict[str, float]:
+        agent = self.agent
+        terms = descend(self, turn, backups)
         agent.fitted = True
-        if turn == rounds // 2:  # by now, a poor fit means that parents kept apart act together
-            agent.model.join(bound.unexplained() > POOR_FIT)
         if self.posterior.logits is not None:
-            agent.set_graph(
-                self.posterior.by_gradient(self.task.factors.select(self._nodes(self.replay.online())))
-            )
+            nodes = self.task.factors.select(self._nodes(self.replay.online()))
+            agent.set_graph(self.posterior.by_gradient(nodes))
         agent.refresh()
-        return bound.terms(Generator(self.device).manual_seed(derive(seed, "bound", turn)))
+        return terms
 
     def measure(self, done: int) -> dict[str, float]:
         """Score the graph and, in some rounds, the agent. Nothing here reaches the learning."""
-        agent, config, metrics = self.agent, self.config, {}
-        if agent.fitted:
-            metrics["edges"] = int(agent.graph.mask.sum())
-            if self.truth is not None:
-                metrics |= {key: agent.graph.compare(self.truth)[key] for key in ("shd", "f1")}
-        episodes = self.schedule.episodes_after(done)
-        if self.make is None or not episodes:
-            return metrics
-        run = partial(score, agent, self.make, episodes=episodes, seed=config.seed, ranks=self.ranks)
-        results = {"": run("test")}
-        results["_train"] = run("train") if config.split else results[""]
-        if done == self.schedule.rounds:
-            metrics["decision_ms"] = results[""]["decision_ms"]
-            if agent.policy is not None and agent.fitted:
-                results["_policy"] = run("test", plan=False)
-                metrics["decision_ms_policy"] = results["_policy"]["decision_ms"]
-        pairs = (
-            (key + suffix, result[key]) for suffix, result in results.items() for key in ("success", "return")
-        )
-        return metrics | {key: value for key, value in pairs if value is not None}
+        agent = self.agent
+        metrics: dict[str, float] = {"edges": len(agent.graph.edges)} if agent.fitted else {}
+        if agent.fitted and self.truth is not None:
+            metrics |= {key: agent.graph.compare(self.truth)[key] for key in ("shd", "f1")}
+        if self.make is not None and (episodes := self.schedule.episodes_after(done)):
+            metrics |= score_phases(agent, self.make, episodes, done == self.schedule.rounds, self.ranks)
+        return metrics
 
     def findings(self) -> dict[str, Any]:
         """What a subclass adds to the summary."""
@@ -296,7 +235,7 @@ class Learner(lightning.LightningModule):
         self.restore(checkpoint[KEY])
 
     def _backups(self, turn: int) -> Backups | None:
-        agent, generator = self.agent, self._generator("value", turn)
+        agent, generator = self.agent, self.generator("value", turn)
         if agent.critic is None or not self._can_plan:
             return None
         inputs = torch.tensor(self.replay.inputs, device=self.device).float()
@@ -345,7 +284,7 @@ class Learner(lightning.LightningModule):
         squares = (gaps / np.where(spread > 0, spread, 1)) ** 2
         return float(np.where(self.task.declared.effects.levels, gaps != 0, squares).mean())
 
-    def _generator(self, purpose: str, turn: int) -> Generator:
+    def generator(self, purpose: str, turn: int) -> Generator:
         return Generator(self.device).manual_seed(derive(self.config.seed, purpose, turn, self.ranks.rank))
 
 

@@ -44,7 +44,7 @@ def from_hindsight(task: Task, replay: Replay, rng: np.random.Generator) -> np.n
 def from_imagination(
     agent: Agent, replay: Replay, controller: Controller, steps: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Steps of plans made in the model, in proportion to `steps` real ones. Plans that miss a goal are dropped."""
+    """Steps of plans made in the model, in proportion to `steps` real ones. A plan must reach its goal."""
     task, goal = agent.task, agent.goal
     # Searching tables is cheap, and gives exact plans; sampling through networks is neither.
     steps_for_each = 2 if controller.simulator.dynamics.tabulated else 25

@@ -54,7 +54,7 @@ class Schedule:
         )
 
     def pace(self, turn: int, share: float) -> float:
-        """The learning rate's multiplier: it halves over each round and over the run, and fades at the end."""
+        """The learning rate's multiplier. It halves over each round and over the run, and ends at 0."""
         left = 1 - (turn + share) / self.rounds
         return (1 - share / 2) * (1 - turn / self.rounds / 2) * min(1, 8 * left)
 

@@ -1,5 +1,6 @@
 """Running an agent for whole episodes, in environments of their own, and measuring it."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from time import perf_counter
@@ -66,6 +67,21 @@ def score(
     }
 
 
+def score_phases(agent: Agent, make: EnvMaker, episodes: int, final: bool, ranks: Ranks) -> dict[str, float]:
+    """Metrics for the test and the train phase, and at the end for the policy alone."""
+    run = partial(score, agent, make, episodes=episodes, seed=agent.config.seed, ranks=ranks)
+    results = {"": run("test")}
+    results["_train"] = run("train") if make.split else results[""]
+    if final and agent.policy is not None and agent.fitted:
+        results["_policy"] = run("test", plan=False)
+    metrics = {
+        key + suffix: result[key] for suffix, result in results.items() for key in ("success", "return")
+    }
+    if final:
+        metrics |= {f"decision_ms{s}": results[s]["decision_ms"] for s in ("", "_policy") if s in results}
+    return {key: value for key, value in metrics.items() if value is not None}
+
+
 def film(agent: Agent, make: EnvMaker) -> list[Image.Image]:
     """Frames of the first test episode; none if the environment does not render."""
     env = make("test", render=True)
@@ -78,7 +94,11 @@ def film(agent: Agent, make: EnvMaker) -> list[Image.Image]:
         )
         choose, stride = agent.chooser(seed), -(-(agent.task.time_limit or 1) // MOST_FRAMES)
         rollout.start_episodes()
-        frames = [Image.fromarray(env.render())]
+        try:
+            frames = [Image.fromarray(env.render())]
+        except Exception as error:  # such as no OpenGL on a cluster; the run is worth more than its film
+            warnings.warn(f"the report has no episode, since rendering failed: {error}", stacklevel=2)
+            return []
         while len(frames) <= MOST_FRAMES and (moves := rollout.advance(choose, 1)):
             if moves[0].episode.over or moves[0].episode.elapsed % stride == 0:
                 frames.append(Image.fromarray(env.render()))

@@ -163,3 +163,9 @@ def test_it_learns_in_mixed_precision_and_on_a_gpu(trainer, make, least):
         grader.train(make, steps=300, trainer=trainer, loop={"samples": 32}, **QUICK).summary["return"]
         >= least
     )
+
+
+def test_crash_trains_alike_on_iid_and_composition():
+    """The benchmarks count on this to train once for both."""
+    settings = {"steps": 200, "loop.updates": 8, "loop.envs": 4, **QUICK, "evaluation.episodes": 0}
+    assert same_weights(*(grader.train("crash", split=split, **settings) for split in ("iid", "composition")))

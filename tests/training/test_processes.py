@@ -38,7 +38,8 @@ class Record(Callback):
         torch.save(learner.snapshot() | {"episodes": episodes}, f"{sys.argv[1]}/rank{trainer.global_rank}.pt")
 
 length = 11 if int(os.environ["RANK"]) else 3
-grader.train(lambda: toys.Clock([length]), steps=161, out=f"{sys.argv[1]}/run", callbacks=[Record()], **toys.QUICK)
+out = f"{sys.argv[1]}/run"
+grader.train(lambda: toys.Clock([length]), steps=161, out=out, callbacks=[Record()], **toys.QUICK)
 """
 
 

@@ -6,11 +6,13 @@ import os
 import shutil
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
 from pytorch_lightning import Callback
+from pytorch_lightning.loggers import CSVLogger
 from toys import QUICK, Dial
 
 import grader
@@ -175,3 +177,20 @@ def test_a_full_disk_spares_the_last_checkpoint_and_resuming_is_exact(tmp_path, 
         for name in ("broken", "whole")
     )
     assert broken.equals(whole)
+
+
+def test_objects_among_the_settings_do_not_reach_the_checkpoint(tmp_path):
+    logger, chain = CSVLogger(tmp_path / "logs"), np.eye(3, k=1, dtype=int)
+    options = {"trainer": {"logger": logger}, "env_options": {"graph": chain}}
+    grader.train("chemistry", steps=40, out=tmp_path / "run", **options, **QUICK)
+    assert grader.load(tmp_path / "run").config.env == {"graph": chain.tolist()}
+    assert pd.read_csv(logger.experiment.metrics_file_path).step.tolist() == [40]
+
+
+def test_a_renderer_that_fails_costs_only_the_film(tmp_path):
+    class Blind(Dial):
+        render_mode = "rgb_array"
+
+    with pytest.warns(UserWarning, match="rendering failed"):
+        grader.train(Blind, steps=20, out=tmp_path, **QUICK)
+    assert (tmp_path / "summary.json").exists()
