@@ -256,7 +256,7 @@ class Agent(nn.Module):
         factors, graph = self.task.factors, self.graph
         owners = np.array(factors.effects.names)[factors.effects.owner[: factors.state_width]]
         goal = np.zeros((len(self.task.goal_levels), len(owners))) if self.goal is None else self.goal.weights
-        aims = [set(owners[np.nonzero(weights)]) for weights in goal]  # one for each goal column
+        aims = [set(owners[np.flatnonzero(weights)]) for weights in goal]  # one for each goal column
         aims += [set(graph.effects)] if self.reward else [{factor.name} for factor in factors.outcome]
         causes = [found if action in (found := graph.ancestors(aim)) else set() for aim in aims]
         return [*np.isin(owners, list(set().union(*causes))).tolist(), *map(bool, causes[: len(goal)])]

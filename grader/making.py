@@ -64,7 +64,9 @@ class EnvMaker:
     split: str | None = None
 
     def __call__(self, phase: str = "train", render: bool = False) -> Any:
-        options = dict(self.options) | ({"split": self.split, "phase": phase} if self.split else {})
+        options: dict[str, Any] = dict(self.options) | (
+            {"split": self.split, "phase": phase} if self.split else {}
+        )
         if callable(self.source):
             self._check(self.source, options)
             env = self.source(**options)

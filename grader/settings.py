@@ -33,7 +33,7 @@ class Settings(BaseModel):
     @classmethod
     def leaves(cls) -> dict[str, Any]:
         """Every field under its dotted key."""
-        found = {}
+        found: dict[str, Any] = {}
         for name, field in cls.model_fields.items():
             if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
                 found |= {f"{name}.{key}": leaf for key, leaf in field.annotation.leaves().items()}

@@ -51,9 +51,8 @@ class Vector:
     def step(self, actions: Mapping[int, Any]) -> list[Outcome]:
         space = self.env.single_action_space
         every = [actions.get(slot, self.idle_action) for slot in range(self.size)]
-        batch, rewards, terminated, truncated, infos = self.env.step(
-            concatenate(space, every, create_empty_array(space, self.size))
-        )
+        room: Any = create_empty_array(space, self.size)
+        batch, rewards, terminated, truncated, infos = self.env.step(concatenate(space, every, room))
         observations = firsts = self._split(batch)
         restarted, self.ended = self.ended, terminated | truncated
         if self.mode is not AutoresetMode.NEXT_STEP:

@@ -140,7 +140,7 @@ def stated_goal(task: Task, wanted: Any, spread: np.ndarray) -> tuple[Goal, np.n
     side, factors = task.factors.effects, {factor.name: factor for factor in task.declared.state}
     labels = task.states.labels
     if not isinstance(wanted, Mapping):
-        parts = [("the goal", range(len(labels)), wanted)]
+        parts = [("the goal", tuple(range(len(labels))), wanted)]
     elif strangers := wanted.keys() - factors.keys():
         raise unknown("state factor", min(strangers), factors)
     else:
@@ -158,7 +158,7 @@ def stated_goal(task: Task, wanted: Any, spread: np.ndarray) -> tuple[Goal, np.n
             row[column] = labels[column].index(entry) if labels[column] else float(entry)
     if not row:
         raise InputError("the goal asks for nothing: give a value for at least one factor")
-    columns = sorted(row)
-    units = np.where((side.levels[columns] == 0) & (spread[columns] > 0), spread[columns], 1)
-    weights = np.eye(task.factors.state_width)[columns] / units[:, None]
-    return Goal(weights.tolist(), [0.0] * len(row), scale=1.0), np.array([row[c] for c in columns]) / units
+    asked = sorted(row)
+    units = np.where((side.levels[asked] == 0) & (spread[asked] > 0), spread[asked], 1)
+    weights = np.eye(task.factors.state_width)[asked] / units[:, None]
+    return Goal(weights.tolist(), [0.0] * len(row), scale=1.0), np.array([row[c] for c in asked]) / units

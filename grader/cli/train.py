@@ -44,6 +44,6 @@ def default_folder(env: str, config: Config) -> Path:
 def conclude(agent: Any, out: Path) -> None:
     from pytorch_lightning.utilities import rank_zero_only
 
-    if rank_zero_only.rank == 0 and agent.summary:
+    if agent.summary:
         graph = f"\n{agent.graph}\n" if agent.fitted and len(agent.graph.effects) <= 30 else ""
-        print(f"{graph}\n{describe(agent.summary)}\n{'Report':10}{out / 'report.html'}")
+        rank_zero_only(print)(f"{graph}\n{describe(agent.summary)}\n{'Report':10}{out / 'report.html'}")

@@ -13,17 +13,17 @@ class DiscoverySettings(Settings):
     method: Literal["bayes", "score", "kci", "rcit", "chisq", "gsq", "fisherz"] = "bayes"
     """The posterior over edges, a greedy BIC search, or time-lagged PC with the named test."""
 
-    threshold: float = Field(0.5, gt=0, lt=1)
+    threshold: float = Field(default=0.5, gt=0, lt=1)
     """An edge is present where its probability is above this."""
 
-    prior: float = Field(0.1, gt=0, lt=1)
+    prior: float = Field(default=0.1, gt=0, lt=1)
     """The probability of an edge before any data is seen."""
 
-    alpha: float = Field(0.01, gt=0, lt=1)
+    alpha: float = Field(default=0.01, gt=0, lt=1)
     """The significance level of PC's tests."""
 
-    max_conditions: int = Field(3, ge=0)
+    max_conditions: int = Field(default=3, ge=0)
     """The most factors that one of PC's tests conditions on."""
 
-    max_rows: int = Field(500, ge=10, le=5000)
+    max_rows: int = Field(default=500, ge=10, le=5000)
     """The kci test takes a seeded subsample of this many rows, since its time is cubic in them."""

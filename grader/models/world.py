@@ -131,7 +131,7 @@ class View:
 
         allowed = model.mask.cpu().numpy() > 0 if allowed is None else allowed
         owner = factors.causes.owner[model.features.source.cpu().numpy()]
-        used = np.flatnonzero(allowed[:, effects].any(1)[owner])
+        used = np.flatnonzero(allowed[owner][:, effects].any(1))
         self.used, self.owner = indices(used), indices(owner[used])
         in_a_row = list(effects) == list(range(effects[0], effects[-1] + 1))
         self.effects = slice(effects[0], effects[-1] + 1) if in_a_row else indices(effects)

@@ -17,15 +17,17 @@ class Save(Callback):
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.next_save = folder, 0.0
 
-    def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
         if monotonic() >= self.next_save:
-            self.on_train_end(trainer, learner)
+            self.on_train_end(trainer, pl_module)
 
-    def on_train_end(self, trainer: Trainer, learner: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.is_global_zero:
             start = monotonic()
             self.folder.save(
-                learner.snapshot(), learner.history, learner.agent.graph if learner.agent.fitted else None
+                pl_module.snapshot(),
+                pl_module.history,
+                pl_module.agent.graph if pl_module.agent.fitted else None,
             )
             self.next_save = start + 20 * (monotonic() - start)
 
@@ -36,14 +38,14 @@ class StopOnSignal(Callback):
     def __init__(self) -> None:
         self.received = self.agreed = False
 
-    def on_train_start(self, trainer: Trainer, learner: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         # Lightning's own SIGTERM handler would broadcast in the middle of a round. It restores these later.
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, self._receive)
             signal.signal(signal.SIGTERM, self._receive)
 
-    def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any, **__: Any) -> None:
-        self.agreed = any(learner.ranks.gather(self.received))
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
+        self.agreed = any(pl_module.ranks.gather(self.received))
         trainer.should_stop |= self.agreed
 
     def _receive(self, number: int, frame: object) -> None:
@@ -53,22 +55,22 @@ class StopOnSignal(Callback):
 
 
 class Progress(Callback):
-    def on_train_start(self, trainer: Trainer, learner: Any) -> None:
-        self.unit = "env_steps" if learner.schedule.steps else "round"
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self.unit = "env_steps" if pl_module.schedule.steps else "round"
         total, done = (
-            learner.schedule.steps or learner.schedule.rounds,
-            learner.history[-1][self.unit] if learner.history else 0,
+            pl_module.schedule.steps or pl_module.schedule.rounds,
+            pl_module.history[-1][self.unit] if pl_module.history else 0,
         )
-        unit = " steps" if learner.schedule.steps else " rounds"
+        unit = " steps" if pl_module.schedule.steps else " rounds"
         self.bar = tqdm(
             total=total, initial=done, unit=unit, disable=not trainer.is_global_zero, dynamic_ncols=True
         )
 
-    def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any, **__: Any) -> None:
-        latest = {key: value for row in learner.history for key, value in row.items()}
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
+        latest = {key: value for row in pl_module.history for key, value in row.items()}
         shown = ("edges", "success" if "success" in latest else "return")
         self.bar.set_postfix({key: latest[key] for key in shown if key in latest}, refresh=False)
         self.bar.update(latest[self.unit] - self.bar.n)
 
-    def on_train_end(self, trainer: Trainer, learner: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         self.bar.close()

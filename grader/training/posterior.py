@@ -58,11 +58,11 @@ class Posterior(nn.Module):
         partial = np.array([unknown[:, columns].any() for columns in data.factors.effects.columns])
         found = []
         # Logged steps say nothing of some effects, which then learn from the other steps alone.
-        for effects, rows in (
+        for group, rows in (
             (~partial, data),
             (partial, data.take(~unknown.any(1)) if partial.any() else data),
         ):
-            mine = list(ranks.share(np.flatnonzero(effects & undecided).tolist()))
+            mine = list(ranks.share(np.flatnonzero(group & undecided).tolist()))
             if mine and len(rows) >= FEWEST_ROWS:
                 rows = replace(rows, targets=np.nan_to_num(rows.targets))
                 rules = {"require": required.edges, "forbid": forbidden.edges}

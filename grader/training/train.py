@@ -47,7 +47,7 @@ def run(learner: Learner, out: str | Path | None, callbacks: Sequence[Callback],
     folder, stop = None if out is None else RunFolder(out), StopOnSignal()
     ours = [stop, *([Progress()] if progress else []), *([Save(folder)] if folder else [])]
     with quiet_lightning(), torch_threads(config.threads), ExitStack() as stack:
-        trainer = make_trainer(config.trainer, folder and folder.path, [*callbacks, *ours])
+        trainer = make_trainer(config.trainer, folder.path if folder else None, [*callbacks, *ours])
         leads = trainer.is_global_zero
 
         def say(text: str) -> None:
