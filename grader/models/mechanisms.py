@@ -14,6 +14,7 @@ from torch.nn import functional
 Network = Callable[[Tensor], Tensor]
 
 UNITS_PER_GROUP = 12
+ANY, SHARED = -1, -2  # in place of a group: no restriction; only the causes that are in no group
 
 
 def initial(generator: Generator, *shape: int, fan_in: float) -> nn.Parameter:
@@ -30,8 +31,9 @@ class Mechanisms(nn.Module):
         """
         raise NotImplementedError
 
-    def separate(self, effect: int, groups: list[list[int]], switches: list[int]) -> None:
-        """Advice that these groups of causes act on an effect each on its own."""
+    def separate(self, effect: int, groups: list[list[int]], switches: list[int]) -> bool:
+        """Advice that these groups of causes act on an effect each on its own. Returns if it was taken."""
+        return False
 
     def silence(self, features: Tensor) -> None:
         """Zero the weights on [effects, features], so that a new edge starts by changing nothing."""
@@ -50,7 +52,7 @@ class Mechanisms(nn.Module):
 class Perceptrons(Mechanisms):
     """Two hidden layers, beside a linear path that carries simple physics beyond the data."""
 
-    # For each effect: the group of each hidden unit and of each cause, and the switch of each output; or -1.
+    # For each effect: the group of each hidden unit and of each cause, and the switch of each output.
     homes: Tensor
     groups: Tensor
     switches: Tensor
@@ -73,19 +75,22 @@ class Perceptrons(Mechanisms):
         self.last_bias = nn.Parameter(torch.zeros(*shape, outputs, 1))
         self.linear = nn.Parameter(torch.zeros(*shape, outputs, features))
         for name, size in {"homes": width, "groups": columns, "switches": outputs}.items():
-            self.register_buffer(name, torch.full((shape[0], size), -1))
+            self.register_buffer(name, torch.full((shape[0], size), ANY))
         self.register_load_state_dict_post_hook(Perceptrons._note_homes)
         self.any_separate = False
 
-    def separate(self, effect: int, groups: list[list[int]], switches: list[int]) -> None:
-        """Each group gets hidden units of its own, and feeds one of the two switches."""
-        self.homes[effect] = self.groups[effect] = self.switches[effect] = -1
+    def separate(self, effect: int, groups: list[list[int]], switches: list[int]) -> bool:
+        """Each group gets hidden units of its own, and feeds one of the two switches and nothing else."""
+        self.homes[effect] = self.groups[effect] = self.switches[effect] = ANY
         if 1 < len(groups) <= self.homes.shape[1] // UNITS_PER_GROUP:
-            self.homes[effect] = torch.arange(self.homes.shape[1]) * len(groups) // self.homes.shape[1]
+            units = self.homes.shape[1] - self.homes.shape[1] // 6
+            self.homes[effect] = SHARED
+            self.homes[effect, :units] = torch.arange(units) * len(groups) // units
             self.switches[effect, : len(switches)] = torch.tensor(switches)
             for home, parents in enumerate(groups):
                 self.groups[effect, parents] = home
         self._note_homes()
+        return bool(self.homes[effect, 0] != ANY)
 
     def _note_homes(self, *_: object) -> None:
         self.any_separate = bool((self.homes >= 0).any())
@@ -100,8 +105,8 @@ class Perceptrons(Mechanisms):
             homes, switches = self.homes[effects, None, :, None], self.switches[effects, None, :, None]
             groups = self.groups[effects][:, None, None, owner]
             first, second = first * ((groups < 0) | (groups == homes)), second * (homes == homes.mT)
-            last = last * ((switches < 0) | (switches == homes.mT % 2))
-            linear = linear * ((switches < 0) | (groups < 0) | (switches == groups % 2))
+            last = last * ((switches == ANY) | (switches == homes.where(homes < 0, homes % 2).mT))
+            linear = linear * ((switches == ANY) | (groups < 0) | (switches == groups % 2))
         for_each_row = gate.shape[2] > 1
         if not for_each_row:
             first, linear = first * gate.mT[:, None], linear * gate.mT[:, None]

@@ -12,10 +12,13 @@ from torch.nn import functional
 
 from grader.factors import Factors
 from grader.models.features import Features
-from grader.models.mechanisms import Perceptrons, Recurrent
+from grader.models.mechanisms import ANY, SHARED, Perceptrons, Recurrent
 
 # A continuous column's outputs: the smooth part, the noise, two switched parts, and their two switches.
-SWITCH_OF_OUTPUT = [-1, -1, 0, 1, 0, 1]
+SWITCH_OF_OUTPUT = [SHARED, ANY, 0, 1, 0, 1]
+# The cost of a group's influence, so that a body that does nothing adds nothing, whichever others are near.
+IDLENESS = 0.03
+LASTING_ROWS = 100
 LEAST_LOG_NOISE = -5.0  # in units of the target's spread
 
 
@@ -32,6 +35,7 @@ class Prediction(NamedTuple):
 
     offset: Tensor  # the mean, from `origin` and in units of `scale`
     raw_noise: Tensor
+    switched: Tensor  # [2, ...]: the switched parts of `offset`
     origin: Tensor  # [columns, rows]
     scale: Tensor  # [columns, 1 or rows]; 0 for a constant
     stay: Tensor  # the chance of staying; 0 without the self edge
@@ -53,6 +57,8 @@ class WorldModel(nn.Module):
 
     mask: Tensor
     joined: Tensor
+    apart: Tensor
+    lasting: Tensor
     shift: Tensor
     scale: Tensor
 
@@ -78,6 +84,9 @@ class WorldModel(nn.Module):
             generator,
         )
         self.register_buffer("joined", torch.zeros(len(effects.names), dtype=torch.bool))
+        self.register_buffer("apart", torch.zeros_like(self.joined))
+        most = max(1, effects.levels[: factors.state_width].max())
+        self.register_buffer("lasting", torch.zeros(factors.state_width, most, dtype=torch.bool))
         self.register_buffer("mask", torch.zeros(len(causes.names), len(effects.names)))
         self.register_buffer("shift", torch.zeros(2, len(effects.levels), 1))  # of the value, of the change
         self.register_buffer("scale", torch.ones(2, len(effects.levels), 1))
@@ -96,7 +105,9 @@ class WorldModel(nn.Module):
             others = np.array([other for other in bodies if other != body and mask[other, body]], dtype=int)
             count, group = connected_components(mask[np.ix_(others, others)], directed=False)
             groups = [] if self.joined[body] else [others[group == g].tolist() for g in range(count)]
-            self.mechanisms.separate(body, groups, SWITCH_OF_OUTPUT * len(state[body].columns))
+            self.apart[body] = self.mechanisms.separate(
+                body, groups, SWITCH_OF_OUTPUT * len(state[body].columns)
+            )
 
     def forget_absent(self) -> None:
         owner = torch.tensor(self.factors.causes.owner, device=self.mask.device)[self.features.source]
@@ -111,6 +122,13 @@ class WorldModel(nn.Module):
         """Set the units from [rows, columns]. A NaN target is unknown."""
         self.features.calibrate(inputs)
         width = self.factors.state_width
+        for column in np.flatnonzero(self.factors.effects.levels[:width]):
+            before, after, size = inputs[:, column].long(), targets[:, column], self.lasting.shape[1]
+            held, left = (
+                torch.bincount(values, minlength=size)
+                for values in (before, before[after.nan_to_num() != before])
+            )
+            self.lasting[column] = (held >= LASTING_ROWS) & (left == 0)
         changes = torch.cat([targets[:, :width] - inputs[:, :width], targets[:, width:]], 1)
         both = torch.stack([targets, changes])
         mean = both.nanmean(1, keepdim=True)
@@ -148,6 +166,8 @@ class View:
         self.first = indices(first)
         self.logits = indices(first[:, self.split :, None] + 1 + np.minimum(values, levels - 1))
         self.padding = torch.tensor(np.where(values < levels, 0, -np.inf)[..., None], device=device).float()
+        apart = model.apart[indices(side.owner[columns[: self.split]])]
+        self.apart = apart[:, None] if apart.any() else None
         # Where each column finds its own past and its self edge. Outcomes have neither.
         is_state = columns < factors.state_width
         self.past, self.is_state = indices(columns * is_state), indices(is_state)[:, None]
@@ -171,6 +191,10 @@ class View:
             self.first[:, :split] + torch.arange(len(SWITCH_OF_OUTPUT), device=mask.device)[:, None, None]
         )
         stays = self.first[:, split:]
+        # A value that has often held and never been left is kept, also where the network has seen nothing.
+        # Between categorical factors alone, the tables' novelty and reliability guard against that instead.
+        guarded = not torch.is_grad_enabled() and not model.features.all_categorical
+        lasting = model.lasting[self.past[split:]] if guarded else None
 
         def predict(inputs: Tensor) -> Prediction:
             features = model.features(inputs, self.used)
@@ -183,14 +207,18 @@ class View:
                 return outputs.index_select(0, rows.flatten()).view(*rows.shape, inputs.shape[1])
 
             parts = pick(numbers)
-            offset = parts[0] + (parts[2:4] * parts[4:].sigmoid()).sum(0)
-            continuous = offset, parts[1], torch.addcmul(shift, keeps_value, past[:split]), scale
+            switched = parts[2:4] * parts[4:].sigmoid()
+            offset = parts[0] + switched.sum(0)
+            continuous = offset, parts[1], switched, torch.addcmul(shift, keeps_value, past[:split]), scale
             if split == len(past):
                 none = offset[:, :0]
                 return Prediction(*continuous, none, none[:, :, None], none[0])
             stay = (pick(stays) + 1).sigmoid() * keeps_category
+            current = (past * self.is_state)[split:].long()
+            if lasting is not None:
+                stay = stay.maximum(lasting.gather(1, current) * keeps_category)
             fresh = (pick(self.logits) + self.padding).softmax(2)
-            return Prediction(*continuous, stay, fresh, (past * self.is_state)[split:].long())
+            return Prediction(*continuous, stay, fresh, current)
 
         return predict
 
@@ -218,6 +246,8 @@ class View:
             error = ((targets[: self.split] - prediction.origin) / unit - prediction.offset) / noise
             exact.append((-0.5 * error.square() - log_noise - unit.log() - 0.5 * log(2 * pi)) * varies)
             climbed.append(exact[-1] * noise.detach())
+            if self.apart is not None:
+                climbed[-1] = climbed[-1] - IDLENESS * self.apart * prediction.switched.abs().sum(0)
         if self.split < len(targets):
             value = targets[self.split :].long()
             fresh = prediction.fresh.gather(2, value[:, None].expand(self.model.members, -1, -1, -1))[:, :, 0]

@@ -17,7 +17,8 @@ def bootstrap(values: np.ndarray) -> np.ndarray:
         return np.array([mean, mean * np.nan, mean * np.nan])
     weights = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES) / seeds
     # Resampling deviations keeps the interval of equal values exactly at that value.
-    return np.array([mean, *mean + np.quantile(weights @ (values - mean), [0.025, 0.975], axis=0)])
+    ends = mean + np.quantile(weights @ (values - mean), [0.025, 0.975], axis=0)
+    return np.array([mean, *ends.clip(values.min(axis=0), values.max(axis=0))])  # against rounding
 
 
 def summarise(runs: pd.DataFrame) -> pd.DataFrame:
