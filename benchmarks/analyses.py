@@ -73,7 +73,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     figure, (draw, folder) = Figure((6, 3.4), dpi=130, layout="constrained"), analyses[arguments.analysis]
     axes = figure.subplots()
-    draw(axes, Path(folder), range(arguments.seeds))
+    draw(axes, Path(folder), range(10, 10 + arguments.seeds))
     axes.set_title(f"Unlock, spurious split: mean and range of {arguments.seeds} seeds", fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(Path(__file__).parents[1] / "docs" / "images" / f"{arguments.analysis}.png")

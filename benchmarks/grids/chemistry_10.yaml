@@ -6,5 +6,5 @@ envs:
   full-10: {task: chemistry, env.graph: full, env.nodes: 10}
 splits: [iid]
 methods: {grader: }
-seeds: 5
+seeds: 10-14
 settings: {evaluation.points: 0}

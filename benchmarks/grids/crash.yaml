@@ -2,5 +2,5 @@
 envs: {crash: }
 splits: [iid, spurious]
 methods: {grader: , dense: }
-seeds: 5
+seeds: 10-14
 settings: {evaluation.points: 0}

@@ -2,12 +2,12 @@
 envs: {stack: , unlock: , crash: , chemistry: }
 splits: [iid, spurious, composition]
 methods:
-  grader: {seeds: 5}
-  dense: {seeds: 5}
+  grader: {seeds: 10-14}
+  dense: {seeds: 10-14}
   oracle:
   score:
   offline:
   pets:
   model-free:
-seeds: 3
+seeds: 10-12
 settings: {evaluation.points: 0}

@@ -4,5 +4,5 @@ methods:
   coordinate: {method: grader}
   gradient: {method: grader, graph.update: gradient}
   no-policy: {method: grader, policy.enabled: false}
-seeds: 5
+seeds: 10-14
 settings: {evaluation.points: 0}

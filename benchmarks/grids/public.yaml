@@ -8,5 +8,5 @@ envs:
   InvertedPendulum: {task: InvertedPendulum-v5, steps: 3000, evaluation.episodes: 3}
   MountainCarContinuous: {task: MountainCarContinuous-v0, steps: 3000, evaluation.episodes: 3}
 methods: {grader: , random: }
-seeds: 1
+seeds: 10-10
 settings: {evaluation.points: 0}

@@ -1,5 +1,5 @@
 envs: {unlock: , stack: }
 splits: [iid, spurious, composition]
 methods: {grader: , dense: }
-seeds: 5
+seeds: 10-14
 settings: {evaluation.points: 0}

@@ -177,6 +177,6 @@ def _fits_in_table(model: WorldModel, effect: int) -> bool:
 
 
 def _disagreement(prediction: Prediction) -> Tensor:
-    moves = ((1 - prediction.stay[:, :, None]) * prediction.fresh).flatten(1, 2)
+    moves = (prediction.leave[:, :, None] * prediction.fresh).flatten(1, 2)
     outputs = torch.cat([prediction.offset * (prediction.scale > 0), moves], 1)
     return (outputs.amax(0) - outputs.amin(0)).amax(0).tanh()

@@ -38,7 +38,9 @@ class Prediction(NamedTuple):
     switched: Tensor  # [2, ...]: the switched parts of `offset`
     origin: Tensor  # [columns, rows]
     scale: Tensor  # [columns, 1 or rows]; 0 for a constant
-    stay: Tensor  # the chance of staying; 0 without the self edge
+    # The chance of being drawn afresh; 1 without the self edge. Its complement would round to 1 where changes
+    # are rare, and leave them no gradient.
+    leave: Tensor
     fresh: Tensor  # [members, columns, values, rows]
     current: Tensor  # [columns, rows]
 
@@ -47,9 +49,13 @@ class Prediction(NamedTuple):
         """In units of `scale`."""
         return LEAST_LOG_NOISE + functional.softplus(self.raw_noise - LEAST_LOG_NOISE)
 
+    @property
+    def stay(self) -> Tensor:
+        return 1 - self.leave
+
     def moves(self) -> Tensor:
         """The chance of being drawn afresh as each value: [columns, values, rows], averaged over members."""
-        return average((1 - self.stay[:, :, None]) * self.fresh)
+        return average(self.leave[:, :, None] * self.fresh)
 
 
 class WorldModel(nn.Module):
@@ -213,12 +219,12 @@ class View:
             if split == len(past):
                 none = offset[:, :0]
                 return Prediction(*continuous, none, none[:, :, None], none[0])
-            stay = (pick(stays) + 1).sigmoid() * keeps_category
+            leave = torch.addcmul(1 - keeps_category, keeps_category, (-1 - pick(stays)).sigmoid())
             current = (past * self.is_state)[split:].long()
             if lasting is not None:
-                stay = stay.maximum(lasting.gather(1, current) * keeps_category)
+                leave = leave * (1 - lasting.gather(1, current) * keeps_category)
             fresh = (pick(self.logits) + self.padding).softmax(2)
-            return Prediction(*continuous, stay, fresh, current)
+            return Prediction(*continuous, leave, fresh, current)
 
         return predict
 
@@ -251,6 +257,8 @@ class View:
         if self.split < len(targets):
             value = targets[self.split :].long()
             fresh = prediction.fresh.gather(2, value[:, None].expand(self.model.members, -1, -1, -1))[:, :, 0]
-            exact.append((fresh.lerp((value == prediction.current).float(), prediction.stay) + 1e-12).log())
+            exact.append(
+                (prediction.leave * fresh + prediction.stay * (value == prediction.current) + 1e-30).log()
+            )
             climbed.append(exact[-1])
         return torch.cat(exact, 1).detach() * known, torch.cat(climbed, 1) * known

@@ -88,3 +88,13 @@ def test_bodies_with_no_edge_between_them_add_up_until_they_are_joined():
     assert interaction() < 1e-3
     model.join(torch.ones_like(model.joined))
     assert interaction() > 0.1
+
+
+def test_a_change_that_the_model_holds_all_but_impossible_still_teaches_it():
+    factors = Factors((Factor("door", (0,), (2,)),), ())
+    model = WorldModel(factors, "mlp", 8, 1, torch.Generator())
+    model.set_graph(np.ones((1, 1)))
+    model.mechanisms.last_bias.data[0, 0, 0] = 40  # the logit of staying
+    view = View(model, [0])
+    view.log_likelihood(view.bind()(torch.zeros(1, 1)), torch.ones(1, 1))[1].sum().backward()
+    assert model.mechanisms.last_bias.grad[0, 0, 0] == pytest.approx(-1)
