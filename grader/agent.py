@@ -1,5 +1,6 @@
 """A trained agent: a graph, a world model that obeys it, a planner and a policy."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
@@ -9,6 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from gymnasium import Env
+from gymnasium.vector import VectorEnv
 from torch import Generator, Tensor, nn
 
 from grader.acting.control import SURPRISE, Controller, Planning, Situation
@@ -57,6 +60,7 @@ class Agent(nn.Module):
         # These two are code, so they are never saved.
         self.goal_test: GoalTest | None = None
         self.reward: RewardFunction | None = None
+        self.values_this_reward = True  # the critic fits only the reward that it was trained for
         self._simulators: dict[Any, Simulator] = {}
         self._episodes = 0
         self.reset()
@@ -111,11 +115,6 @@ class Agent(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.model.mask.device
-
-    @property
-    def best_reward(self) -> float | None:
-        """What the environment pays for a goal that is met exactly."""
-        return None if self.goal_test is None else self.goal_test.best
 
     @property
     def effects(self) -> list[int]:
@@ -176,9 +175,7 @@ class Agent(nn.Module):
             return TabularSimulator(
                 self.task, self.model, self.graph, self.planning.discount, visited, optimism
             )
-        critic = (
-            self.critic if name_of(self.reward) == self.config.reward else None
-        )  # it fits one reward only
+        critic = self.critic if self.values_this_reward else None
         return RewardSimulator(self.task, self.model, self.graph, self.reward, critic, visited, optimism)
 
     def controller(self, simulator: Simulator, generator: Generator, propose: bool = True) -> Controller:
@@ -208,11 +205,19 @@ class Agent(nn.Module):
 
     def attach(self, env: Any) -> None:
         """Take the goal test from an environment, which must have this agent's spaces."""
+        if not isinstance(env, Env | VectorEnv):
+            raise InputError(f"env should be a Gymnasium environment, not {type(env).__name__}")
         theirs = Task.of(env)
         if theirs.layout != self.task.layout:
             raise InputError("the environment's spaces are not the ones that this agent learned in")
         if self.task.goals is not None:
             self.goal_test = GoalTest(attribute(env, "compute_reward"), self.task.goals)
+        self.refresh()
+
+    def seek(self, reward: RewardFunction) -> None:
+        """Plan for this batched function of (observation, action, next observation) from now on."""
+        named = inspect.isfunction(reward) and "<" not in reward.__qualname__  # lambdas all share one name
+        self.reward, self.values_this_reward = reward, named and name_of(reward) == self.config.reward
         self.refresh()
 
     def set_graph(self, graph: Graph) -> None:

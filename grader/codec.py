@@ -17,6 +17,7 @@ from grader.errors import InputError
 
 MAX_COLUMNS = 2048
 MAX_LEVELS = 10_000
+SMALLEST_IMAGE = 64  # values
 FEW_VALUES = 32  # an integer column with at most this many values is categorical
 
 
@@ -177,7 +178,8 @@ def _from_space(space: spaces.Space, name: str) -> Tree:
             "wrap the environment so that it gives Box, Discrete, MultiDiscrete or MultiBinary values"
         )
     shape, dtype, is_box = list(np.shape(low)), np.dtype(space.dtype), isinstance(space, spaces.Box)
-    if is_box and (len(shape) >= 3 or (len(shape) == 2 and dtype == np.uint8 and high.max() == 255)):
+    is_pixels = len(shape) >= 2 and dtype == np.uint8 and np.max(high) == 255
+    if is_box and (is_pixels or (len(shape) >= 3 and prod(shape) >= SMALLEST_IMAGE)):
         raise InputError(f"{name} looks like an image {tuple(shape)}: wrap the environment to give variables")
     if prod(shape) > MAX_COLUMNS:
         raise InputError(f"{name} has {prod(shape):,} columns; the limit is {MAX_COLUMNS:,}")

@@ -1,5 +1,6 @@
 """Every setting of a run with its default, and how presets, files and overrides combine."""
 
+import re
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -11,7 +12,9 @@ from pydantic_core import to_jsonable_python
 
 from grader.discovery.settings import DiscoverySettings
 from grader.errors import InputError
+from grader.graph import Graph
 from grader.making import find_spec, splits_of_spec
+from grader.seeds import derive
 from grader.settings import Settings
 
 Method = Literal["grader", "dense", "oracle", "score", "offline", "pets", "paper", "model-free", "random"]
@@ -29,6 +32,8 @@ class FactorSettings(Settings):
 class GraphSettings(Settings):
     file: str | None = None
     """A graph.json to train with."""
+    fingerprint: str | None = None
+    """Of that file's edges; filled in so that an edited graph makes another run."""
     fixed: bool = True
     """Keep that graph; if false, it is only the start."""
     require: list[tuple[str, str]] = []
@@ -121,6 +126,8 @@ class Config(Settings):
     """module:function, a batched reward(observation, action, next_observation) to plan for."""
     start: str | None = None
     """An earlier run, such as one from `grader fit`, whose graph and steps this one builds on."""
+    function: str | None = None
+    """The function that made the environment; filled in so that no other can resume its run."""
     log: str | None = None
     """A fingerprint of the data, which `grader fit` fills in so that no other log can resume its run."""
     factors: FactorSettings = FactorSettings()
@@ -189,6 +196,11 @@ def resolve(env: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     for layer in (*layers, overrides):
         _merge(values, layer)
     config = Config.parse(values)
+    if config.graph.file is not None:
+        edges = f"{derive(repr(sorted(Graph.load(config.graph.file).edges))):08x}"
+        config = config.model_copy(update={"graph": config.graph.model_copy(update={"fingerprint": edges})})
+    if config.start is not None and not config.steps:
+        raise InputError("start needs at least one step, since only the environment can show what to aim for")
     if reserved := {"split", "phase"} & set(config.env):
         raise InputError(f"env.{reserved.pop()} cannot be set: use --split, and training picks the phase")
     if config.task is not None:
@@ -207,7 +219,7 @@ def _read(env: str) -> dict[str, Any]:
     if env not in presets() and not env.lower().endswith((".yaml", ".yml")):
         return {"task": env}
     try:
-        values = yaml.safe_load(presets().get(env, Path(env)).read_bytes())
+        values = parse_yaml(presets().get(env, Path(env)).read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {env}: {error.strerror}") from error
     except yaml.YAMLError as error:
@@ -220,13 +232,35 @@ def _read(env: str) -> dict[str, Any]:
     return values
 
 
-def _merge(into: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+def parse_yaml(text: str | bytes) -> Any:
+    """As YAML 1.2 does, read 1e-3 as a number."""
+    return yaml.load(text, _Loader)
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def _merge(into: dict[str, Any], layer: Mapping[str, Any], depth: int = 1) -> dict[str, Any]:
+    """Keys nest, by dots or mappings, to `depth`. Below that, values replace each other whole."""
     for key, value in layer.items():
         head, dot, rest = str(key).partition(".")
-        if dot and head in Config.model_fields:
+        if depth and dot:
             key, value = head, {rest: value}
-        if isinstance(value, Mapping):
-            value = {**(into[key] if isinstance(into.get(key), dict) else {}), **value}
+        if (
+            depth
+            and value is None
+            and isinstance(getattr(Config.model_fields.get(key), "default", None), dict | Settings)
+        ):
+            continue  # a heading with nothing under it
+        if depth and isinstance(value, Mapping):
+            earlier = dict(into[key]) if isinstance(into.get(key), dict) else {}
+            value = _merge(earlier, value, 1 if key == "factors" else 0)
         into[key] = value
     return into
 

@@ -35,13 +35,32 @@ def import_named(path: str) -> Any:
     try:
         found = import_module(module)
         return getattr(found, attribute) if attribute else found
-    except (ImportError, AttributeError) as error:
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"cannot import {path}: {error}") from error
 
 
 def name_of(function: Any) -> str | None:
     """The path that `import_named` would take."""
     return function and f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
+
+
+def import_function(path: str) -> Callable[..., Any]:
+    if "<" in path:
+        raise InputError(f"{path} cannot be imported; in Python, pass the function to grader.load")
+    if not callable(function := import_named(path)):
+        raise InputError(f"{path} is not a function; write module:function")
+    return function
+
+
+def describe_function(function: Any) -> str:
+    """Its name and the plain values in it, which tell most lambdas and partials apart."""
+    code, given = getattr(function, "__code__", None), getattr(function, "keywords", {})
+    cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
+    parts = [*getattr(function, "args", ()), *given.values(), *cells]
+    if code is not None and function.__name__ == "<lambda>":
+        parts += [*code.co_names, *code.co_consts]
+    shown = ", ".join(repr(part) for part in parts if isinstance(part, str | int | float))
+    return f"{name_of(getattr(function, 'func', function))}({shown})"
 
 
 def splits_of_spec(spec: EnvSpec) -> tuple[str, ...]:
@@ -80,8 +99,10 @@ class EnvMaker:
             options["render_mode"] = "rgb_array"
         try:
             return gymnasium.make(spec.id, disable_env_checker=True, **options)
-        except (gymnasium.error.Error, TypeError) as error:
-            raise InputError(f"cannot make {spec.id}: {error}") from error
+        except InputError:
+            raise
+        except (gymnasium.error.Error, TypeError, ValueError, LookupError, AssertionError) as error:
+            raise InputError(f"cannot make {spec.id}: {error!r}") from error
 
     def _check(
         self, creator: Callable[..., Any], options: Mapping[str, Any], also: Iterable[str] = ()

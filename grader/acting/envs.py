@@ -81,5 +81,4 @@ def open_envs(make: Callable[[], Any], count: int, idle_action: Any) -> Separate
     first = make()
     if isinstance(first, VectorEnv):
         return Vector(first, idle_action)
-    envs = [first, *(make() for _ in range(count - 1))]
-    return Separate(list({id(env): env for env in envs}.values()))  # `make` may return one object each time
+    return Separate([first, *(make() for _ in range(count - 1))])

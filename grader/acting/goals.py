@@ -1,7 +1,10 @@
 """What a goal means, found from data: how it follows from the state, and when it counts as reached."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any, Self
 
 import numpy as np
@@ -23,22 +26,30 @@ class GoalTest:
         low, high = goals.low.clip(-1, goals.high), goals.high.clip(goals.low, np.maximum(goals.levels, 1))
         points = np.random.default_rng(0).uniform(low, high, (PROBES // 4 + 1, goals.width))
         points = np.where(goals.levels > 0, points.round(), points)
-        self.best = float(self.probe(np.vstack([points, points]), np.vstack([points, points[::-1]]))[0])
+        scores = self.probe(np.vstack([points, points]), np.vstack([points, points[::-1]]))
+        self.best = float(scores[0])
+        self.graded = not goals.levels.all() and len(np.unique(scores)) > 2  # such as minus the distance
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         if self.takes_batches:
             return self._batched(achieved, desired)
         pairs, inverse = np.unique(np.stack([achieved, desired], 1), axis=0, return_inverse=True)
-        try:
-            scores = [self.compute_reward(*map(self._native, pair), {}) for pair in pairs]
-        except (KeyError, TypeError) as error:
-            raise InputError(f"compute_reward(achieved, desired, info={{}}) failed: {error!r}") from error
-        return np.array(scores, dtype=float).reshape(-1)[inverse.reshape(-1)]
+        return np.array([self._single(*pair) for pair in pairs])[inverse.reshape(-1)]
+
+    def _single(self, achieved: np.ndarray, desired: np.ndarray) -> float:
+        with suppress(IndexError, ValueError):  # it may take nothing but batches
+            return np.asarray(
+                self.compute_reward(self._native(achieved), self._native(desired), {}), float
+            ).item()
+        return self._batched(achieved[None], desired[None]).item()
 
     def probe(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         """Score row by row. From now on use batches, if they give the same."""
         self.takes_batches = False
-        scores = self(achieved, desired)
+        try:
+            scores = self(achieved, desired)
+        except Exception as error:
+            raise InputError(f"compute_reward(achieved, desired, info={{}}) failed: {error!r}") from error
         try:
             self.takes_batches = np.allclose(self._batched(achieved, desired), scores, atol=1e-6)
         except Exception:  # a function written for one goal can fail on a batch in any way
@@ -137,21 +148,14 @@ def _find_radius(
 
 def stated_goal(task: Task, wanted: Any, spread: np.ndarray) -> tuple[Goal, np.ndarray]:
     """A state that a user asks for, as a goal and its row. Continuous columns count in units of `spread`."""
-    side, factors = task.factors.effects, {factor.name: factor for factor in task.declared.state}
-    labels = task.states.labels
-    if not isinstance(wanted, Mapping):
-        parts = [("the goal", tuple(range(len(labels))), wanted)]
-    elif strangers := wanted.keys() - factors.keys():
-        raise unknown("state factor", min(strangers), factors)
-    else:
-        parts = [(name, factors[name].columns, value) for name, value in wanted.items()]
+    side, labels = task.factors.effects, task.states.labels
     row = {}
-    for name, columns, value in parts:
+    for name, columns, value in _parts(task, wanted):
         values = np.asarray(value, dtype=object).ravel().tolist()
         if len(values) != len(columns):
             raise InputError(f"{name} has {len(columns)} columns, but {len(values)} values were given")
         for column, entry in zip(columns, values, strict=True):
-            if entry != entry:  # NaN
+            if entry is None or entry != entry:  # any value will do
                 continue
             if labels[column] and entry not in labels[column]:
                 raise InputError(f"{name} cannot be {entry!r}; its values are {labels[column][:12]}")
@@ -162,3 +166,31 @@ def stated_goal(task: Task, wanted: Any, spread: np.ndarray) -> tuple[Goal, np.n
     units = np.where((side.levels[asked] == 0) & (spread[asked] > 0), spread[asked], 1)
     weights = np.eye(task.factors.state_width)[asked] / units[:, None]
     return Goal(weights.tolist(), [0.0] * len(row), scale=1.0), np.array([row[c] for c in asked]) / units
+
+
+def _parts(task: Task, wanted: Any) -> list[tuple[str, Sequence[int], Any]]:
+    """The name, the columns and the value of each part of an observation, or of a dict by factor."""
+    factors = {factor.name: factor for factor in task.declared.state}
+    keys = set(wanted.keys()) if hasattr(wanted, "keys") else None
+    if task.goals is not None and keys and "observation" in keys:
+        return _parts(task, wanted["observation"])
+    if keys is not None and keys <= factors.keys():
+        return [(name, factors[name].columns, wanted[name]) for name in keys]
+    tree = task.states.tree
+    if keys is not None and (strangers := keys - set(tree if isinstance(tree, dict) else ())):
+        raise unknown("state factor", min(strangers - factors.keys() or strangers, key=str), factors)
+    if isinstance(tree, Leaf) or (keys is None and not isinstance(wanted, tuple)):
+        return [("the goal", range(task.states.width), wanted)]
+    parts: list[tuple[str, Sequence[int], Any]] = []
+    start = 0
+    for path, leaf in task.states.leaves:
+        with suppress(KeyError):
+            parts.append(
+                (
+                    ".".join(map(str, path)),
+                    range(start, start + len(leaf.labels)),
+                    reduce(getitem, path, wanted),
+                )
+            )
+        start += len(leaf.labels)
+    return parts

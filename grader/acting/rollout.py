@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import isfinite
+from typing import Any
 
 import numpy as np
 
 from grader.acting.control import Situation
 from grader.acting.envs import Separate, Vector
+from grader.acting.goals import GoalTest
 from grader.errors import InputError
 from grader.task import Task
 
@@ -20,6 +22,7 @@ class Episode(Situation):
     actions: list[list[float]] = field(default_factory=list, repr=False)
     total_reward: float = 0.0
     success: bool | None = None  # None if the task has no notion of it
+    first_score: float | None = None  # the goal test's, at the start
     over: bool = False
 
 
@@ -47,7 +50,7 @@ class Rollout:
     envs: Separate | Vector
     next_number: Callable[[int], int | None]  # the number of a slot's next episode; None to leave it idle
     seed_of: Callable[[int], int]
-    best_reward: float | None = None  # what reaching the goal pays, where the environment reports no success
+    goal_test: GoalTest | None = None  # judges success where the environment does not report it
     running: dict[int, Episode] = field(default_factory=dict)
     waiting: dict[int, int] = field(default_factory=dict)
 
@@ -88,16 +91,15 @@ class Rollout:
         native = {slot: codec.decode(action) for slot, action in zip(slots, actions, strict=True)}
         taken = [codec.encode(action) for action in native.values()]  # as rounded to the space's own type
         for slot, action, outcome in zip(slots, taken, self.envs.step(native), strict=True):
+            if len(outcome) != 5:
+                raise InputError("step must return five values, as in Gymnasium; wrap an old Gym environment")
             observation, reward, terminated, truncated, info = outcome
             episode, reward = self.running[slot], np.asarray(reward, dtype=float).item()
             if not isfinite(reward):
                 raise InputError(f"the environment gave the reward {reward}")
             state, goal = episode.state, episode.goal
             episode.state, episode.goal = self.task.encode(observation)
-            success = info.get("is_success", info.get("success"))
-            if success is None and self.best_reward is not None:
-                success = reward >= self.best_reward
-            episode.success = None if success is None else bool(success)
+            success = self._judge(episode, state, goal, terminated, info)
             episode.elapsed += 1
             episode.total_reward += reward
             episode.actions.append(action.tolist())
@@ -125,3 +127,21 @@ class Rollout:
             if episode.over:
                 del self.running[slot]
         return moves
+
+    def _judge(
+        self, episode: Episode, before: np.ndarray, goal: np.ndarray, terminated: bool, info: Any
+    ) -> bool:
+        """Whether the step that was just taken met the goal. Notes it in the episode if that is certain."""
+        test, width = self.goal_test, self.task.states.width
+        if (reported := info.get("is_success", info.get("success"))) is not None:
+            episode.success = bool(reported)
+            return episode.success
+        if test is None:
+            return False
+        first, score = test(np.array([before[width:], episode.state[width:]]), np.array([goal, goal]))
+        if not test.graded:
+            episode.success = bool(score >= test.best)
+            return episode.success
+        # A graded test names no point of success. But an ending most of the way there is no failure.
+        episode.first_score = first if episode.first_score is None else episode.first_score
+        return bool(terminated and 2 * score > test.best + episode.first_score)

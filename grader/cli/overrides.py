@@ -5,19 +5,18 @@ from typing import Any
 
 import yaml
 
-from grader.config import Config
+from grader.config import Config, parse_yaml
 from grader.errors import InputError, unknown
 
-FREE_FORM = ("env.", "trainer.", "factors.")
+FREE_FORM = ("env.", "trainer.", "factors.state.", "factors.action.")
+FILLED_IN = ("task", "function", "log", "graph.fingerprint")
 
 
 def parse_with_settings(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     """Parse the command's own options, and gather every other key in `settings`."""
     own = parser._option_string_actions
     fields = {
-        key: field
-        for key, field in Config.leaves().items()
-        if f"--{key}" not in own and key not in ("task", "log")
+        key: field for key, field in Config.leaves().items() if f"--{key}" not in own and key not in FILLED_IN
     }
     group = parser.add_argument_group("settings")
     for key, field in fields.items():
@@ -48,10 +47,6 @@ def parse_with_settings(parser: argparse.ArgumentParser, words: list[str]) -> ar
 
 def _typed(flag: str, value: str) -> Any:
     try:
-        return (
-            float(value)
-            if "e" in value and value[-1].isdigit() and value[0].isdigit()
-            else yaml.safe_load(value)
-        )
+        return parse_yaml(value)
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"cannot read the value {value!r} of {flag}") from error

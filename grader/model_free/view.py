@@ -58,9 +58,9 @@ class View(gymnasium.Env):
     def __init__(self, task: Task, env: gymnasium.Env, goal_test: GoalTest | None, seed: int) -> None:
         self.task, self.goal_test = task, goal_test
         self.observation_space, self.action_space = observation_space(task), action_space(task.actions)
-        numbers, best = count(), None if goal_test is None else goal_test.best
+        numbers = count()
         self.rollout = Rollout(
-            task, Separate([env]), lambda _: next(numbers), lambda n: derive(seed, "train", n), best
+            task, Separate([env]), lambda _: next(numbers), lambda n: derive(seed, "train", n), goal_test
         )
         self.returns: list[float] = []
         self.success_ends_episode = True

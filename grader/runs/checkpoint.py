@@ -71,7 +71,8 @@ def load(path: str | Path, env: gymnasium.Env | None = None, reward: RewardFunct
     its `compute_reward` is more than a matter of distance to the goal.
     """
     agent = agent_of(read(path))
-    agent.reward = reward
+    if reward is not None:
+        agent.seek(reward)
     if env is not None:
         agent.attach(env)
     return agent

@@ -53,9 +53,15 @@ class RunFolder:
             raise InputError(f"another process is writing the run in {self.path}") from None
         with lock:
             self.check(config)
-            if not (self.path / "config.yaml").exists():
-                write_atomically(self.path / "config.yaml", config.to_yaml())
-            yield
+            stored = self.path / "config.yaml"
+            if is_new := not stored.exists():
+                write_atomically(stored, config.to_yaml())
+            try:
+                yield
+            except Exception:
+                if is_new and not (self.path / checkpoint.NAME).exists():
+                    stored.unlink()  # nothing was learned, so a corrected command may have the folder
+                raise
 
     def snapshot(self) -> dict[str, Any] | None:
         return checkpoint.read(self.path) if self.finished or (self.path / checkpoint.NAME).exists() else None

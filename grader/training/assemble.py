@@ -1,6 +1,8 @@
 """From what a user asks for to a `Learner`. Only here is a true graph read: for the oracle, and to score."""
 
+import warnings
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,10 @@ from grader.agent import Agent
 from grader.config import Config, resolve
 from grader.errors import InputError
 from grader.graph import Graph, edge_mask
-from grader.making import EnvMaker, import_named, name_of
+from grader.making import EnvMaker, describe_function, import_function, name_of
 from grader.replay import Replay
 from grader.runs.checkpoint import new_agent
-from grader.task import Task, attribute
+from grader.task import REWARD, TERMINATED, Task, attribute
 from grader.training.handover import inherit
 from grader.training.learner import Learner
 from grader.training.posterior import Posterior
@@ -40,7 +42,9 @@ def configure(
     if options := settings.pop("env_options", None):
         settings["env"] = options
     if reward is not None:
-        settings["reward"] = name_of(import_named(reward) if isinstance(reward, str) else reward)
+        settings["reward"] = name_of(import_function(reward) if isinstance(reward, str) else reward)
+    if callable(env):
+        settings["function"] = describe_function(env)
     config = resolve(None if callable(env) else env, settings)
     source = env if callable(env) else config.task
     if source is None:
@@ -50,19 +54,46 @@ def configure(
 
 def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) -> tuple[Agent, Graph | None]:
     """An untrained agent for the environment, and its true graph if it has one over the same factors."""
-    env = make()
-    try:
+    with closing(make()) as env:
+        if callable(make.source):
+            with closing(make()) as another:
+                if another.unwrapped is env.unwrapped:
+                    raise InputError("the function must make a new environment each time that it is called")
         agent = new_agent(Task.of(env, config.factors.state, config.factors.action), config)
+        if agent.task.goals is not None:
+            env.reset(seed=config.seed)  # compute_reward may read what reset sets
         agent.attach(env)
-        truth = attribute(env, "true_graph")
-    finally:
-        env.close()
-    agent.reward = reward if callable(reward) else import_named(config.reward) if config.reward else None
-    declared = agent.task.declared
-    if isinstance(truth, np.ndarray | set | list):
-        truth = Graph.certain(declared, truth)
-    comparable = isinstance(truth, Graph) and set(truth.causes) == set(declared.causes.names)
-    return agent, truth if comparable else None
+        truth = _true_graph(env, agent.task)
+    agent.reward = reward if callable(reward) else import_function(config.reward) if config.reward else None
+    return agent, truth
+
+
+def _true_graph(env: Any, task: Task) -> Graph | None:
+    """It speaks of the environment's own factors, which a user may have renamed or regrouped."""
+    if (truth := attribute(env, "true_graph")) is None:
+        return None
+    own = Task.of(env).declared
+    pairs = zip((own.state, own.action), (task.declared.state, task.declared.action), strict=True)
+    names = {
+        a.name: b.name for old, new in pairs for a in old for b in new if set(a.columns) == set(b.columns)
+    }
+    try:
+        if len(names) < len(own.causes.names):
+            raise ValueError("the declared factors group the columns in another way")
+        if (
+            not isinstance(truth, Graph)
+            and np.shape(truth) == (len(names), len(own.state))
+            and np.asarray(truth).dtype.kind != "U"
+        ):
+            truth = Graph.certain(own, np.asarray(truth, dtype=bool))
+        edges = truth.edges if isinstance(truth, Graph) else truth
+        return Graph.certain(
+            task.declared,
+            [(names[c], names[e]) for c, e in edges if e not in (REWARD, TERMINATED) or e in names],
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        warnings.warn(f"true_graph is not used, as it is no graph over the factors: {error!r}", stacklevel=2)
+        return None
 
 
 def assemble(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from grader.acting.envs import open_envs
+from grader.acting.goals import GoalTest
 from grader.acting.rollout import Episode, Move, Rollout
 from grader.agent import Chooser
 from grader.replay import Replay
@@ -39,13 +40,13 @@ class Collector:
         seed: int,
         ranks: Ranks,
         saved: Mapping[int, Mapping[str, Any]],
-        best_reward: float | None,
+        goal_test: GoalTest | None,
     ) -> None:
         self.task, self.seed, self.ranks = task, seed, ranks
         envs = open_envs(make, max(1, ranks.count(count)), task.actions.decode(task.actions.low))
         self.started = [saved.get(self._in_run(slot), {}).get("started", 0) for slot in range(envs.size)]
         self.rollout = Rollout(
-            task, envs, self._next_number, lambda number: derive(seed, "train", number), best_reward
+            task, envs, self._next_number, lambda number: derive(seed, "train", number), goal_test
         )
         for slot in range(0 if envs.in_lockstep else envs.size):
             if (episode := saved.get(self._in_run(slot), {}).get("episode")) is not None:

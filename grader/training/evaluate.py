@@ -1,13 +1,14 @@
 """`grader.evaluate`: a saved or a live agent on fresh episodes."""
 
 from collections.abc import Callable
+from contextlib import closing
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from grader.agent import Agent
 from grader.errors import InputError, unknown
-from grader.making import EnvMaker, import_named
+from grader.making import EnvMaker, import_function
 from grader.runs.checkpoint import load
 from grader.threads import torch_threads
 from grader.training.scoring import score
@@ -36,13 +37,11 @@ def evaluate(
         for name in (None if env else config.task, config.reward):
             _refuse_code_in(Path(run), name or "")
     if config.reward and agent.reward is None:
-        agent.reward = import_named(config.reward)
+        agent.seek(import_function(config.reward))
     make = EnvMaker(source, config.env, split or config.split)
-    sample = make(phase)
-    try:
+    with closing(make(phase)) as sample:
+        sample.reset(seed=config.seed)  # compute_reward may read what reset sets
         agent.attach(sample)
-    finally:
-        sample.close()
     with torch_threads(config.threads):
         result = score(agent, make, phase, episodes, config.seed if seed is None else seed, plan)
     return {

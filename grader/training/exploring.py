@@ -84,5 +84,5 @@ def imitator(agent: Agent, replay: Replay, random: Chooser) -> Chooser:
 
 def _successes(agent: Agent, replay: Replay) -> np.ndarray:
     """The episodes that reached a goal."""
-    best = np.inf if agent.best_reward is None else agent.best_reward
+    best = np.inf if agent.goal_test is None else agent.goal_test.best
     return np.unique(replay.episodes[replay.targets[:, -2] >= best])

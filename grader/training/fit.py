@@ -45,18 +45,20 @@ def fit(
     data = log.transitions
     if len(data) < FEWEST_ROWS:
         raise InputError(f"a model needs at least {FEWEST_ROWS} steps, and this log has {len(data)}")
+    asked = resolve(None, options)
+    if needless := {"steps", "start", "task", "split", "env", "reward", "policy"} & asked.model_fields_set:
+        raise InputError(f"{min(needless)} needs an environment, so fit does not take it; see loop.updates")
     rules = {
-        f"graph.{name}": edges
-        for name, given in (("require", require), ("forbid", forbid))
-        if (edges := list(given))
+        "graph.require": [*asked.graph.require, *require],
+        "graph.forbid": [*asked.graph.forbid, *forbid],
     }
     fingerprint = blake2b(
         data.inputs.tobytes() + data.targets.tobytes() + repr(data.factors).encode(), digest_size=8
     )
     implied = {"steps": 0, "policy.enabled": False, "planner.value": False, "log": fingerprint.hexdigest()}
     config = resolve(None, options | rules | implied)
-    if config.method in ("oracle", "offline", "model-free", "random") or config.start or config.task:
-        raise InputError("that method or setting needs an environment; use grader train")
+    if config.method in ("oracle", "offline", "model-free", "random"):
+        raise InputError(f"the method {config.method} needs an environment; use grader train")
 
     agent = Agent(Task(log.states, log.actions, None, data.factors), config)
     targets = np.pad(data.targets, [(0, 0), (0, 2)], constant_values=np.nan)  # no reward, no termination

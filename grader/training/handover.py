@@ -16,7 +16,7 @@ from grader.task import Task
 def inherit(run: str, task: Task) -> tuple[Replay, Graph]:
     """The run's steps as `task` would have stored them, and its graph under `task`'s names.
 
-    Factors are matched by name if all names agree, and otherwise columns are matched in order.
+    Factors of the same name are matched, and then the other columns in order.
     """
     snapshot = checkpoint.read(run)
     earlier, steps = Task.from_plain(snapshot["agent"]["task"]), Replay.from_plain(snapshot["replay"])
@@ -51,11 +51,12 @@ class _Match:
         if old.width != new.width:
             raise InputError(f"{run} has {old.width} {new.name} columns, but the environment has {new.width}")
         self.old, self.new, self.run = old, new, run
-        self.source = np.arange(new.width)
+        self.source = np.full(new.width, -1)
         before = {factor.name: factor.columns for factor in old_factors}
-        if all(len(before.get(factor.name, ())) == len(factor.columns) for factor in new_factors):
-            for factor in new_factors:
+        for factor in new_factors:
+            if len(before.get(factor.name, ())) == len(factor.columns):
                 self.source[list(factor.columns)] = before[factor.name]
+        self.source[self.source < 0] = np.setdiff1d(np.arange(old.width), self.source)
         self.names = {
             name: [
                 factor.name

@@ -13,12 +13,13 @@ from torch.utils.data import DataLoader
 
 from grader.acting.goals import Goal
 from grader.agent import Agent
+from grader.errors import InputError
 from grader.graph import Graph
 from grader.making import EnvMaker
 from grader.replay import Replay
 from grader.runs.checkpoint import FORMAT, KEY, check_format
 from grader.seeds import derive
-from grader.task import ACHIEVED
+from grader.task import ACHIEVED, Task
 from grader.training import exploring, lessons
 from grader.training.collector import Collector
 from grader.training.descent import descend
@@ -96,8 +97,12 @@ class Learner(lightning.LightningModule):
                 self.config.seed,
                 self.ranks,
                 self.slots,
-                self.agent.best_reward,
+                self.agent.goal_test,
             )
+            if (
+                size := self._collector.rollout.envs.size
+            ) > self.config.steps > 0 and self._collector.rollout.envs.in_lockstep:
+                raise InputError(f"one step of {size} environments is more than {self.config.steps} steps")
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
         self.trainer.should_stop |= self.finished
@@ -221,6 +226,10 @@ class Learner(lightning.LightningModule):
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         check_format(snapshot)
+        if Task.from_plain(snapshot["agent"]["task"]).layout != self.task.layout:
+            raise InputError(
+                "that run was trained in an environment with other spaces; choose another folder"
+            )
         self.agent.restore(snapshot["agent"])
         self.posterior.load_state_dict(snapshot["posterior"])
         self._optimizer_state = snapshot["optimizer"]

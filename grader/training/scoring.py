@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -46,7 +47,7 @@ def score(
         partial(make, phase), min(ENVS_AT_ONCE, ranks.count(episodes)), actions.decode(actions.low)
     )
     rollout = Rollout(
-        agent.task, envs, lambda _: next(numbers, None), partial(derive, seed, phase), agent.best_reward
+        agent.task, envs, lambda _: next(numbers, None), partial(derive, seed, phase), agent.goal_test
     )
     results = []
     try:
@@ -84,24 +85,24 @@ def score_phases(agent: Agent, make: EnvMaker, episodes: int, final: bool, ranks
 
 def film(agent: Agent, make: EnvMaker) -> list[Image.Image]:
     """Frames of the first test episode; none if the environment does not render."""
-    env = make("test", render=True)
     try:
-        if getattr(env, "render_mode", None) != "rgb_array" or hasattr(env, "num_envs"):
-            return []
-        seed, numbers = agent.config.seed, iter([0])
-        rollout = Rollout(
-            agent.task, Separate([env]), lambda _: next(numbers, None), partial(derive, seed, "test")
-        )
-        choose, stride = agent.chooser(seed), -(-(agent.task.time_limit or 1) // MOST_FRAMES)
-        rollout.start_episodes()
-        try:
-            frames = [Image.fromarray(env.render())]
-        except Exception as error:  # such as no OpenGL on a cluster; the run is worth more than its film
-            warnings.warn(f"the report has no episode, since rendering failed: {error}", stacklevel=2)
-            return []
-        while len(frames) <= MOST_FRAMES and (moves := rollout.advance(choose, 1)):
-            if moves[0].episode.over or moves[0].episode.elapsed % stride == 0:
-                frames.append(Image.fromarray(env.render()))
-        return frames
-    finally:
-        env.close()
+        with closing(make("test", render=True)) as env:
+            renders = getattr(env, "render_mode", None) == "rgb_array" and not hasattr(env, "num_envs")
+            return _frames(agent, env) if renders else []
+    except Exception as error:  # such as no OpenGL on a cluster; the run is worth more than its film
+        warnings.warn(f"the report has no episode, since rendering failed: {error}", stacklevel=2)
+        return []
+
+
+def _frames(agent: Agent, env: Any) -> list[Image.Image]:
+    seed, numbers = agent.config.seed, iter([0])
+    rollout = Rollout(
+        agent.task, Separate([env]), lambda _: next(numbers, None), partial(derive, seed, "test")
+    )
+    choose, stride = agent.chooser(seed), -(-(agent.task.time_limit or 1) // MOST_FRAMES)
+    rollout.start_episodes()
+    frames = [Image.fromarray(env.render())]
+    while len(frames) <= MOST_FRAMES and (moves := rollout.advance(choose, 1)):
+        if moves[0].episode.over or moves[0].episode.elapsed % stride == 0:
+            frames.append(Image.fromarray(env.render()))
+    return frames

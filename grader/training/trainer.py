@@ -43,6 +43,8 @@ def make_trainer(options: Mapping[str, Any], root: Path | None, callbacks: Seque
     arguments |= {key: _build(value) for key, value in options.items()}
     arguments["logger"] = [_logger(each, root) for each in _listed(arguments.get("logger"))] or False
     arguments["callbacks"] = [*_listed(arguments.get("callbacks")), *callbacks]
+    if not all(isinstance(callback, Callback) for callback in arguments["callbacks"]):
+        raise InputError("trainer.callbacks takes Lightning callbacks, or {class_path: ..., init_args: ...}")
     try:
         return Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError) as error:
@@ -85,6 +87,7 @@ def _build(value: Any) -> Any:
 
 
 def _logger(logger: Any, root: Path | None) -> Any:
+    logger = "csv" if logger is True else logger
     if not isinstance(logger, str):
         return logger
     kinds = {"csv": loggers.CSVLogger, "tensorboard": loggers.TensorBoardLogger}

@@ -4,13 +4,14 @@ from functools import partial
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from toys import QUICK, Cliff, Clock, Corridor, Dial, Point, dial_reward, with_spaces
 
 import grader
-from grader.acting.goals import GoalTest
+from grader.acting.goals import GoalTest, stated_goal
 from grader.runs import checkpoint
 from grader.task import Task, attribute
 
@@ -127,3 +128,71 @@ def test_a_missing_simulator_names_its_extra(monkeypatch):
     )
     with pytest.raises(grader.InputError, match=r"not installed.*no_simulator"):
         grader.train("Gone-v0")
+
+
+BRIEF = {"steps": 40, "loop": {"updates": 4, "samples": 8}, **QUICK, "evaluation.episodes": 0}
+
+
+class Silent(Point):
+    """Ends at the goal without saying so, and charges for effort."""
+
+    def __init__(self, graded=False):
+        super().__init__()
+        self.graded = graded
+
+    def step(self, action):
+        self.position, self.t = self.position + 0.2 * action, self.t + 1
+        [reward] = self.compute_reward(self.position[None], self.goal[None], {})
+        arrived = np.linalg.norm(self.position - self.goal) <= 0.2
+        return self.observe(), reward - 0.01 * action @ action, arrived, self.t >= self.max_steps, {}
+
+    def compute_reward(self, achieved, desired, info):
+        distance = np.linalg.norm(achieved - desired, axis=1)  # batches only
+        return -distance if self.graded else -1.0 * (distance > 0.2)
+
+
+@pytest.mark.parametrize("graded", [False, True])
+def test_success_is_judged_by_the_goal_test_where_it_is_not_reported(graded):
+    agent = grader.train(partial(Silent, graded), steps=300, loop={"samples": 32}, **QUICK)
+    assert agent.summary["success"] == (None if graded else 1)
+    assert grader.evaluate(agent, 10, env=partial(Silent, graded))["length"] < 10
+
+
+def test_one_environment_object_cannot_serve_training_and_evaluation():
+    env = Clock()
+    with pytest.raises(grader.InputError, match="a new environment each time"):
+        grader.train(lambda: env)
+
+
+@pytest.mark.parametrize(
+    "truth", [np.eye(4, 2), np.eye(4, 2).tolist(), {("s0", "s0"), ("s1", "s1"), ("s0", "reward")}]
+)
+def test_a_true_graph_follows_its_factors_when_they_are_renamed(truth):
+    class Known(Dial):
+        true_graph = truth
+
+    agent = grader.train(
+        Known, method="oracle", **{"factors.state.right": 1, "factors.action.dial": 0}, **BRIEF
+    )
+    assert agent.graph.causes == ("right", "s0", "dial", "which")
+    assert agent.graph.compare({("s0", "s0"), ("right", "right")})["shd"] == 0
+
+
+def test_a_stated_goal_may_be_an_observation_or_name_factors():
+    task = Task.of(
+        with_spaces(
+            spaces.Dict(arm=Dial().observation_space, on=spaces.Discrete(2, start=4)), spaces.Discrete(2)
+        )
+    )
+    for goal in (
+        {"arm": ([None], [0.5]), "on": 5},
+        {"arm.1": 0.5, "on": 5},
+        pd.Series({"on": 5, "arm.1": 0.5}),
+    ):
+        aim, row = stated_goal(task, goal, np.ones(3))
+        assert (aim.columns.tolist(), row.tolist()) == ([1, 2], [0.5, 1])
+
+
+def test_a_new_reward_does_not_inherit_the_old_ones_value(tmp_path):
+    grader.train(Dial, reward=lambda state, action, after: after[0], out=tmp_path, **BRIEF)
+    assert grader.load(tmp_path, reward=lambda state, action, after: -after[0]).simulator().tail is None

@@ -13,7 +13,7 @@ import torch
 from filelock import FileLock
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import CSVLogger
-from toys import QUICK, Dial
+from toys import QUICK, Clock, Dial
 
 import grader
 from grader.cli import main
@@ -97,6 +97,9 @@ def test_two_processes_cannot_write_one_run(tmp_path, capsys):
         ("train unlock --steps", "needs a value"),
         ("train unlock --graph.forbid [[kee,agent]]", "did you mean 'key'"),
         ("train unlock --graph.forbid [[key,key]] --graph.require [[key,key]]", "key -> key is both"),
+        ("train FrozenLake-v1 --env.map_name 9x9", "cannot make FrozenLake-v1"),
+        ("train Pendulum-v1 --reward json", "not a function"),
+        ("train ./my.py:Env-v0", "cannot import"),
         ("evaluate nowhere", "no run at nowhere"),
         ("trian", "did you mean 'train'"),
     ],
@@ -194,3 +197,23 @@ def test_a_renderer_that_fails_costs_only_the_film(tmp_path):
     with pytest.warns(UserWarning, match="rendering failed"):
         grader.train(Blind, steps=20, out=tmp_path, **QUICK)
     assert (tmp_path / "summary.json").exists()
+
+
+def test_another_function_or_an_edited_graph_makes_another_run(tmp_path):
+    file = tmp_path / "g.json"
+    file.write_text('{"edges": []}')
+    settings = {"steps": 20, "out": tmp_path / "run", "graph.file": str(file), **QUICK}
+    grader.train(lambda: Clock(lengths=[3]), **settings)
+    with pytest.raises(grader.InputError, match="function is"):
+        grader.train(lambda: Clock(lengths=[4]), **settings)
+    file.write_text('{"edges": [{"cause": "s0", "effect": "s0"}]}')
+    with pytest.raises(grader.InputError, match=r"graph\.fingerprint is"):
+        grader.train(lambda: Clock(lengths=[3]), **settings)
+
+
+def test_a_run_that_fails_at_once_leaves_its_folder_free(tmp_path):
+    words = ["train", "Pendulum-v1", "--steps", "20", "--evaluation.episodes", "0", "--out", str(tmp_path)]
+    with pytest.raises(TypeError):
+        main([*words, "--env.g", "ten"])
+    main([*words, "--env.g", "1e1", "--factors.state.angle", "[0,1]", "--factors.state.speed", "2"])
+    assert grader.load(tmp_path).graph.causes == ("angle", "speed", "a0")
