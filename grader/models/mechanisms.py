@@ -24,6 +24,8 @@ def initial(generator: Generator, *shape: int, fan_in: float) -> nn.Parameter:
 class Mechanisms(nn.Module):
     """Every parameter is [effects, members, ...]."""
 
+    leak = 0.0  # the slope of a perceptron's rectifiers below zero
+
     def bind(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Network:
         """The function for some effects, under `mask`, [those effects, causes, 1 or rows].
 
@@ -121,8 +123,8 @@ class Perceptrons(Mechanisms):
                 features = (features * gate).repeat_interleave(shape[1], 0)
             else:
                 features = features.expand(len(first), -1, -1)
-            hidden = torch.baddbmm(first_bias, first, features).relu_()
-            hidden = torch.baddbmm(second_bias, second, hidden).relu_()
+            hidden = functional.leaky_relu_(torch.baddbmm(first_bias, first, features), self.leak)
+            hidden = functional.leaky_relu_(torch.baddbmm(second_bias, second, hidden), self.leak)
             return torch.baddbmm(last_bias, last, hidden).baddbmm(linear, features).unflatten(0, shape)
 
         return network

@@ -18,6 +18,7 @@ from grader.models.mechanisms import ANY, SHARED, Perceptrons, Recurrent
 SWITCH_OF_OUTPUT = [SHARED, ANY, 0, 1, 0, 1]
 # The cost of a group's influence, so that a body that does nothing adds nothing, whichever others are near.
 IDLENESS = 0.03
+LEAK = 0.1  # without it, the sharp gradients of continuous laws switch most hidden units off for good
 LASTING_ROWS = 100
 LEAST_LOG_NOISE = -5.0  # in units of the target's spread
 
@@ -89,6 +90,8 @@ class WorldModel(nn.Module):
             self.outputs,
             generator,
         )
+        if not causes.levels.all():
+            self.mechanisms.leak = LEAK
         self.register_buffer("joined", torch.zeros(len(effects.names), dtype=torch.bool))
         self.register_buffer("apart", torch.zeros_like(self.joined))
         most = max(1, effects.levels[: factors.state_width].max())

@@ -174,7 +174,7 @@ def test_a_true_graph_follows_its_factors_when_they_are_renamed(truth):
     agent = grader.train(
         Known, method="oracle", **{"factors.state.right": 1, "factors.action.dial": 0}, **BRIEF
     )
-    assert agent.graph.causes == ("right", "s0", "dial", "which")
+    assert agent.graph.causes == ("right", "s0", "dial", "turn")
     assert agent.graph.compare({("s0", "s0"), ("right", "right")})["shd"] == 0
 
 
