@@ -88,7 +88,7 @@ def _invent(
     starts = replay.inputs[replay.elapsed == replay.elapsed.min()]
     mixed, relabelled = rng.random(count) < 0.5, rng.random(count) < 0.3
     for factor in task.factors.state:
-        states[np.ix_(np.flatnonzero(mixed), factor.columns)] = rng.choice(starts, mixed.sum())[
+        states[np.ix_(np.flatnonzero(mixed), np.array(factor.columns))] = rng.choice(starts, mixed.sum())[
             :, factor.columns
         ]
     goals[relabelled] = rng.choice(replay.targets, relabelled.sum())[:, task.states.width : width]
