@@ -71,11 +71,7 @@ class Factors:
         cls, states: Codec, actions: Codec, state: Groups | None = None, action: Groups | None = None
     ) -> Self:
         """`state` and `action` map names to flat columns; columns that they leave out keep their defaults."""
-        causes, moves = _group(states, "s", state or {}), _group(actions, "a", action or {})
-        shared = {factor.name for factor in causes} - {*(state or ()), *(action or ())}  # a key of both Dicts
-        return cls(
-            causes, tuple(replace(f, name=f"action.{f.name}") if f.name in shared else f for f in moves)
-        )
+        return cls(_group(states, "s", state or {}), _group(actions, "a", action or {}))
 
     @classmethod
     def from_spaces(

@@ -57,6 +57,10 @@ class Task:
         declared = attribute(env, "factors")
         fits = isinstance(declared, Factors) and declared.state_width == states.width
         if state or action or not (fits and len(declared.causes.levels) == states.width + actions.width):
+            if not action and isinstance(actions.tree, dict):  # a key may be in both Dicts
+                taken = states.groups("s")
+                groups = actions.groups("a")
+                action = {f"action.{name}" if name in taken else name: groups[name] for name in groups}
             declared = Factors.from_codecs(states, actions, state, action)
         limit = getattr(attribute(env, "spec"), "max_episode_steps", None) or attribute(env, "max_steps")
         return cls(

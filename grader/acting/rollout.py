@@ -38,6 +38,7 @@ class Move:
     after: np.ndarray
     reward: float
     terminated: bool
+    timed_out: bool  # this says nothing of the state, even where it is reported as termination
     success: bool
 
 
@@ -107,23 +108,9 @@ class Rollout:
                 not self.envs.in_lockstep and episode.elapsed >= (self.task.time_limit or 0) + LONGEST_EPISODE
             )
             episode.over = bool(terminated or truncated or endless)
-            # A time limit says nothing of the state, even where an environment reports it as termination.
-            terminated = terminated and (
-                bool(success) or not (truncated or episode.elapsed == self.task.time_limit)
-            )
-            moves.append(
-                Move(
-                    episode,
-                    episode.elapsed - 1,
-                    state,
-                    action,
-                    goal,
-                    episode.state,
-                    reward,
-                    bool(terminated),
-                    bool(success),
-                )
-            )
+            timed_out = not success and bool(truncated or episode.elapsed == self.task.time_limit)
+            step = state, action, goal, episode.state, reward, bool(terminated), timed_out, success
+            moves.append(Move(episode, episode.elapsed - 1, *step))
             if episode.over:
                 del self.running[slot]
         return moves

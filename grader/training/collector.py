@@ -94,7 +94,9 @@ class Collector:
         if not moves:
             return Replay.empty(self.task.factors, len(self.task.goal_levels))
         # Where there is a goal, the termination node stands for failure alone.
-        outcomes = [(m.reward, m.terminated and not (m.success and self.task.goals)) for m in moves]
+        outcomes = [
+            (m.reward, m.terminated and not (m.timed_out or (m.success and self.task.goals))) for m in moves
+        ]
         return Replay(
             np.array([np.concatenate([move.state, move.action]) for move in moves]),
             np.hstack([np.array([move.after for move in moves]), np.array(outcomes, dtype=float)]),

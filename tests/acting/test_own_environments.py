@@ -196,3 +196,8 @@ def test_a_stated_goal_may_be_an_observation_or_name_factors():
 def test_a_new_reward_does_not_inherit_the_old_ones_value(tmp_path):
     grader.train(Dial, reward=lambda state, action, after: after[0], out=tmp_path, **BRIEF)
     assert grader.load(tmp_path, reward=lambda state, action, after: -after[0]).simulator().tail is None
+
+
+def test_a_key_of_both_the_observation_and_the_action_makes_two_factors():
+    both = spaces.Dict(arm=spaces.Discrete(2))
+    assert Task.of(with_spaces(both, both)).declared.causes.names == ("arm", "action.arm")
