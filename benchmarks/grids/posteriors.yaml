@@ -1,7 +1,7 @@
-envs: {unlock: , chemistry: {task: chemistry, env.graph: jungle, steps: 400}}
+envs: {unlock: }
 splits: [spurious]
 methods:
-  coordinate: {method: grader}
+  grader:
   gradient: {method: grader, graph.update: gradient}
   no-policy: {method: grader, policy.enabled: false}
 seeds: 10-14

@@ -76,8 +76,12 @@ class Labels:
         larger, smaller = np.where(inside, 0, own), np.where(inside, own, 0)
         trees, other = self.tree.lengths(sets), self._other_lengths(sets)
         if self.tree.questions.unordered < len(self.tree.questions.asked) and not self.wide:
-            for doubtful in own[inside & (np.abs(trees[1:, 0] - trees[0, 0] - SLIGHT) < SLIGHT)]:
-                trees[doubtful] = self.tree.polished(sets[doubtful])
+            gaps, rough = trees[1:, 0] - trees[0, 0], trees[0].copy()
+            if (inside & (np.abs(gaps - SLIGHT) < SLIGHT)).any():
+                # The trees with and without a doubtful parent get the same second chance.
+                for index in [0, *own[inside & (gaps < 2 * SLIGHT)]]:
+                    trees[index] = self.tree.polished(sets[index])
+                trees[own[~inside]] += trees[0] - rough
         # Greedy growth is partly luck, the more so the larger the tree. So a factor must save more in a
         # large tree, and gets little credit for making a tree smaller without making it purer.
         tree, size = trees[:, 0], trees[:, 0] - trees[:, 1]
