@@ -10,5 +10,5 @@ envs:
   full-3000: {task: chemistry, env.graph: full, steps: 3000}
 splits: [iid, spurious]
 methods: {grader: }
-seeds: 10-14
+seeds: 5
 settings: {evaluation.points: 0}

@@ -20,6 +20,7 @@ from grader.models.world import WorldModel
 from grader.planners.problem import Step
 from grader.task import Task
 
+UNKNOWN_HAZARD = 0.1  # the chance of ending, for each step outside the known range
 RewardFunction = Callable[[Any, Any, Any], Any]
 
 
@@ -119,6 +120,10 @@ class RewardSimulator(Simulator):
         # The bonus is in units of a usual reward.
         unit = float(model.scale[0, self.width] + model.shift[0, self.width].abs()) or 1.0
         self.bonus = optimism * unit
+        # Where an ending is a loss, one may lie just past the range that episodes are known to survive. A
+        # model learns that from too few endings, so plans that are not exploring keep inside the range.
+        wary = critic is not None and visited is None and self.can_end and critic.bounds[0] >= 0
+        self.extent = critic.extent if critic is not None and wary else None
         if critic is not None:
             logits = critic.bind()
             self.tail = lambda state: critic.value(logits(state.flatten(0, 1).T)).view(state.shape[:2])
@@ -132,7 +137,11 @@ class RewardSimulator(Simulator):
         reward = after[self.width] if self.reward is None else self._ask(self.reward, state, action, after)
         if forecast.novelty is not None:
             reward = reward + self.bonus * forecast.novelty
-        return self.step_of(shape, after[: self.width], reward, self.survival(forecast))
+        survival = self.survival(forecast)
+        if self.extent is not None and survival is not None:
+            outside = (after[: self.width].clamp(*self.extent) != after[: self.width])[self.ranged].any(0)
+            survival = survival * (1 - UNKNOWN_HAZARD * outside)
+        return self.step_of(shape, after[: self.width], reward, survival)
 
     def _ask(self, reward: RewardFunction, state: Tensor, action: Tensor, after: Tensor) -> Tensor:
         def native(codec: Codec, columns: Tensor) -> Any:

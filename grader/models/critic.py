@@ -15,6 +15,7 @@ class Critic(nn.Module):
 
     reads: Tensor
     bounds: Tensor
+    extent: Tensor  # the lowest and highest of each column in states from which an episode went on
 
     def __init__(self, levels: np.ndarray, width: int, generator: Generator) -> None:
         super().__init__()
@@ -22,6 +23,9 @@ class Critic(nn.Module):
         self.network = Perceptrons((1, 1), len(self.features), len(levels), width, 1, generator)
         self.register_buffer("reads", torch.ones(1, len(levels), 1))
         self.register_buffer("bounds", torch.zeros(2))
+        self.register_buffer(
+            "extent", torch.tensor([-torch.inf, torch.inf]).view(2, 1, 1).repeat(1, len(levels), 1)
+        )
 
     def bind(self) -> Callable[[Tensor], Tensor]:
         """From [state columns, rows] to a logit for each row, of its value's place between the bounds."""

@@ -21,12 +21,13 @@ class Backups:
         self.critic, self.generator, self.updates = critic, generator, 0
         seen, taken = inputs.tensor_split([controller.simulator.width], 1)
         critic.features.calibrate(seen)
+        low, high = seen.aminmax(dim=0)
+        critic.extent.copy_(torch.stack([low, high])[..., None])
         _, paid, survival = controller.pose(seen[:1], seen[:1, :0]).step(seen[None], taken[None])
         paid = paid.nan_to_num() if survival is None else torch.cat([paid.nan_to_num(), 0 * survival], 1)
         critic.bounds = torch.stack(paid.aminmax()) / (1 - controller.planning.discount)
         states = seen[torch.randint(len(seen), (count,), generator=generator, device=seen.device)]
         # Half are scattered over the range seen so far, since plans end in states that nobody has visited.
-        low, high = seen.aminmax(dim=0)
         anywhere = low.lerp(
             high, torch.rand(states.shape, generator=generator, device=seen.device) * 1.2 - 0.1
         )
