@@ -228,7 +228,8 @@ class Agent(nn.Module):
             self.policy.reads.copy_(torch.tensor([self._concerns(f.name) for f in self.task.factors.action]))
         if self.critic is not None:
             concerns = [self._concerns(factor.name) for factor in self.task.factors.action]
-            self.critic.reads[0, :, 0] = torch.tensor(concerns).any(0)
+            ends = len(graph.ancestors([self.task.factors.outcome[1].name])) > 1  # see RewardSimulator
+            self.critic.reads[0, :, 0] = torch.tensor(concerns).any(0) | ends
         self.refresh()
 
     def refresh(self) -> None:

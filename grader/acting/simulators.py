@@ -114,15 +114,17 @@ class RewardSimulator(Simulator):
         visited: Tensor | None = None,
         optimism: float = 0.0,
     ) -> None:
-        names = [factor.name for factor in (task.declared.state if reward else task.factors.outcome[:1])]
+        # Where an ending is a loss, one may lie just past the range that episodes are known to survive, in any
+        # factor. Endings are too few to learn that in time, so plans that are not exploring keep inside it.
+        ends = len(graph.ancestors([task.factors.outcome[1].name])) > 1
+        wary = ends and visited is None and critic is not None and bool(critic.bounds[0] >= 0)
+        names = [factor.name for factor in task.declared.state if reward or wary]
+        names += [] if reward else [task.factors.outcome[0].name]
         super().__init__(model, graph, names, [], visited)
         self.task, self.reward = task, reward
         # The bonus is in units of a usual reward.
         unit = float(model.scale[0, self.width] + model.shift[0, self.width].abs()) or 1.0
         self.bonus = optimism * unit
-        # Where an ending is a loss, one may lie just past the range that episodes are known to survive. A
-        # model learns that from too few endings, so plans that are not exploring keep inside the range.
-        wary = critic is not None and visited is None and self.can_end and critic.bounds[0] >= 0
         self.extent = critic.extent if critic is not None and wary else None
         if critic is not None:
             logits = critic.bind()
