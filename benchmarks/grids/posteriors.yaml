@@ -4,5 +4,5 @@ methods:
   grader:
   gradient: {method: grader, graph.update: gradient}
   no-policy: {method: grader, policy.enabled: false}
-seeds: 10-14
+seeds: 10-10
 settings: {evaluation.points: 0}

@@ -114,8 +114,8 @@ class RewardSimulator(Simulator):
         visited: Tensor | None = None,
         optimism: float = 0.0,
     ) -> None:
-        # Where an ending is a loss, one may lie just past the range that episodes are known to survive, in any
-        # factor. Endings are too few to learn that in time, so plans that are not exploring keep inside it.
+        # Where an ending is a loss, one may lie just past the range that episodes are known to survive, in
+        # any factor. Endings are too few to learn that in time, so plans keep inside it unless exploring.
         ends = len(graph.ancestors([task.factors.outcome[1].name])) > 1
         wary = ends and visited is None and critic is not None and bool(critic.bounds[0] >= 0)
         names = [factor.name for factor in task.declared.state if reward or wary]
