@@ -1,46 +1,74 @@
-"""A score-based search: greedy in BIC, with linear-Gaussian columns and tables of counts."""
+"""A greedy score-based search: BIC for linear-Gaussian columns, and BDeu for tables of counts."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import gammaln
 
 from grader.discovery.causes import row_ids
 from grader.discovery.effect import Effect
+from grader.discovery.table import coarse_values
 from grader.discovery.views import Views
+
+Length = Callable[[np.ndarray], float]  # nats, for a mask of the inputs that are used
+FEW_COLUMNS = 16  # up to so many, a search also runs back from all of them, which finds conjunctions
 
 
 def score_evidence(views: Views, effect: Effect, price: float) -> np.ndarray:
-    """For each cause, the BIC that it saves, in nats, given the other parents at a local optimum."""
-    rows = len(views.causes.inputs)
-    labels = [row_ids(column.after[:, None]) for column in effect.columns if column.categorical]
+    """For each cause, the most nats that it saves any column, given the other parents at a local optimum."""
+    causes, found = views.causes, []
     if numbers := [column.after for column in effect.columns if not column.categorical]:
-        design, owner = views.design
-        targets = (np.array(numbers).T - np.mean(numbers, 1)) / np.std(numbers, 1)
-        gram, cross = design.T @ design + 1e-9 * np.eye(len(owner)), design.T @ targets
+        found.append(_climb(_bic(views, np.array(numbers).T), np.arange(len(effect.start)), effect, price))
+    if labels := [row_ids(column.after[:, None]) for column in effect.columns if column.categorical]:
+        codes = np.array([coarse_values(causes.inputs[:, c], causes.categorical[c]) for c in causes.columns])
+        owner = causes.side.owner[causes.columns]
+        backwards = len(owner) <= FEW_COLUMNS
+        found += [_climb(partial(_bdeu, codes, label), owner, effect, price, backwards) for label in labels]
+    return np.max(found, 0)
 
-    @cache
-    def length(key: bytes) -> float:
-        parents, misfit, weights = np.frombuffer(key, dtype=bool), 0.0, 0.0
-        if numbers:
-            kept = parents[owner]
-            explained = (cross[kept] * np.linalg.solve(gram[np.ix_(kept, kept)], cross[kept])).sum(0)
-            misfit += rows / 2 * np.log(np.maximum(1 - explained / rows, 1e-9)).sum()
-            weights += kept.sum() * len(numbers)
-        for label in labels:
-            cells = row_ids(views.indicators.values[parents].T)
-            sizes, joint = np.bincount(cells), np.bincount(row_ids(np.c_[cells, label]))
-            misfit += xlogy(sizes, sizes).sum() - xlogy(joint, joint).sum()
-            weights += len(sizes) * label.max()
-        return misfit + weights * np.log(rows) / 2
 
-    parents, flips = effect.start.copy(), np.eye(len(effect.start), dtype=bool) & effect.candidates
-    while True:
-        change = np.array([length((parents ^ flip).tobytes()) for flip in flips]) - length(parents.tobytes())
-        evidence = np.where(parents, change, -change)
-        regret = np.where(parents, price - evidence, evidence - price) * (
-            effect.candidates & ~effect.required
-        )
-        if regret.max() <= 1e-9:
-            return evidence
-        parents[regret.argmax()] ^= True
+def _bic(views: Views, targets: np.ndarray) -> Length:
+    (design, owner), (rows, width) = views.design, targets.shape
+    gram = design.T @ design + 1e-9 * np.eye(len(owner))
+    cross = design.T @ ((targets - targets.mean(0)) / targets.std(0))
+
+    def length(parents: np.ndarray) -> float:
+        kept = parents[owner]
+        explained = (cross[kept] * np.linalg.solve(gram[np.ix_(kept, kept)], cross[kept])).sum(0)
+        misfit = rows / 2 * np.log(np.maximum(1 - explained / rows, 1e-9)).sum()
+        return misfit + kept.sum() * width * np.log(rows) / 2
+
+    return length
+
+
+def _bdeu(codes: np.ndarray, labels: np.ndarray, used: np.ndarray) -> float:
+    """With an equivalent sample size of 1, spread over the cells that occur."""
+    cells, classes = row_ids(codes[used].T), labels.max() + 1
+    sizes, joint = np.bincount(cells), np.unique(cells * classes + labels, return_counts=True)[1]
+    cell, entry = 1 / len(sizes), 1 / len(sizes) / classes
+    return (gammaln(sizes + cell) - gammaln(cell)).sum() - (gammaln(joint + entry) - gammaln(entry)).sum()
+
+
+def _climb(
+    length: Length, owner: np.ndarray, effect: Effect, price: float, backwards: bool = False
+) -> np.ndarray:
+    """Add or drop one input at a time. Input i belongs to the cause `owner[i]`; evidence is by cause."""
+    remembered = cache(lambda key: length(np.frombuffer(key, dtype=bool)))
+    allowed, flips = effect.candidates[owner], np.eye(len(owner), dtype=bool)
+    free = flips[allowed & ~effect.required[owner]]
+
+    def total(used: np.ndarray) -> float:
+        return remembered(used.tobytes()) + price * used.sum()
+
+    def descend(used: np.ndarray) -> np.ndarray:
+        while total(best := min([used, *(used ^ free)], key=total)) < total(used) - 1e-9:
+            used = best
+        return used
+
+    used = min(map(descend, [effect.start[owner], *[allowed] * backwards]), key=total)
+    change = np.array([remembered((used ^ (flip & allowed)).tobytes()) for flip in flips])
+    change -= remembered(used.tobytes())
+    evidence = np.full(len(effect.start), -np.inf)
+    np.maximum.at(evidence, owner, np.where(used, change, -change))
+    return evidence

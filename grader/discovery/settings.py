@@ -11,7 +11,7 @@ class DiscoverySettings(Settings):
     """How the graph is found."""
 
     method: Literal["bayes", "score", "kci", "rcit", "chisq", "gsq", "fisherz"] = "bayes"
-    """The posterior over edges, a greedy BIC search, or time-lagged PC with the named test."""
+    """The posterior over edges, a greedy search in BIC and BDeu, or time-lagged PC with the named test."""
 
     threshold: float = Field(default=0.5, gt=0, lt=1)
     """An edge is present where its probability is above this."""
