@@ -42,7 +42,9 @@ class Synthetic(gymnasium.Env):
         if not isinstance(density, int | float) or not 0 <= density <= 1:
             raise InputError(f"density must be a number from 0 to 1, got {density!r}")
         self.density, self.max_steps = density, whole_number("max_steps", max_steps, 1)
-        self.change_at = None if change_at is None else whole_number("change_at", change_at, 1)
+        self.change_at = None if change_at is None else whole_number("change_at", change_at, 0)
+        # For scoring: from which step on it behaves as an unchanging system with which options.
+        self.stages = {0: {"change_at": None}, change_at: {"change_at": 0}} if change_at else {}
 
         self.observation_space = spaces.Box(-BOUND, BOUND, (states,))
         self.action_space, self._levels = spaces.Box(-1, 1, (actions,)), None
@@ -54,7 +56,8 @@ class Synthetic(gymnasium.Env):
         self._structure = np.random.default_rng(whole_number("structure_seed", structure_seed, 0))
         self.noise_variances = self._structure.uniform(*NOISE_VARIANCE, states)
         self.noise_floor = float(self.noise_variances.mean())
-        self._draw_system()
+        for _ in range(1 + (change_at == 0)):
+            self._draw_system()
         self.steps = self.total_steps = 0
         self._trail: deque[np.ndarray] = deque(maxlen=STEPS_PICTURED)
 

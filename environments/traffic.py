@@ -29,10 +29,16 @@ def reward(observation: Any, action: Any, next_observation: Any) -> Any:
     return after[..., PASSED] + after[..., PASSED_MINUTES] - 0.25 * congestion - 5 * switched
 
 
+def haste(observation: Any, action: Any, next_observation: Any) -> Any:
+    """Minus the cars that are not yet through. By Little's law, its sum is their total travel time."""
+    return -next_observation[..., VEHICLES].sum(-1)
+
+
 class Traffic(gymnasium.Env):
     """Every 5 s, keep the phase (0) or switch (1). With `controller="actuated"`, SUMO decides instead."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
+    measures = ("reward", "travel_time", "queue_length", "throughput")  # keys of `info`
 
     def __init__(
         self, max_steps: int = 200, controller: str = "agent", render_mode: str | None = None

@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from grader.errors import InputError as InputError
     from grader.factors import Factors as Factors
     from grader.graph import Graph as Graph
+    from grader.imagined import imagine as imagine
     from grader.logs import discover as discover
     from grader.runs.checkpoint import load as load
     from grader.training.assemble import learner as learner
     from grader.training.evaluate import evaluate as evaluate
     from grader.training.fit import fit as fit
+    from grader.training.train import explore as explore
     from grader.training.train import train as train
 
 # Loaded on first use, so that `import grader` costs neither torch nor Lightning.
@@ -30,7 +32,9 @@ _HOMES = {
     "InputError": "grader.errors",
     "discover": "grader.logs",
     "evaluate": "grader.training.evaluate",
+    "explore": "grader.training.train",
     "fit": "grader.training.fit",
+    "imagine": "grader.imagined",
     "learner": "grader.training.assemble",
     "load": "grader.runs.checkpoint",
     "train": "grader.training.train",

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +14,15 @@ from gymnasium import Env
 from gymnasium.vector import VectorEnv
 from torch import Generator, Tensor, nn
 
-from grader.acting.control import SURPRISE, Controller, Planning, Situation
+from grader.acting.control import SURPRISE, Chooser, Controller, Planning, Situation
 from grader.acting.goals import Goal, GoalTest, stated_goal
-from grader.acting.simulators import GoalSimulator, RewardFunction, RewardSimulator, Simulator
+from grader.acting.simulators import (
+    GoalSimulator,
+    RewardFunction,
+    RewardSimulator,
+    Simulator,
+    endings_have_causes,
+)
 from grader.acting.tabular import TabularSimulator, is_small
 from grader.config import Config
 from grader.errors import InputError
@@ -29,10 +35,9 @@ from grader.models.reliability import Reliability
 from grader.models.world import View, WorldModel
 from grader.planners.problem import Actions
 from grader.planners.search import Search
+from grader.replay import Replay
 from grader.seeds import derive
 from grader.task import Task, attribute
-
-Chooser = Callable[[Sequence[Situation]], np.ndarray]
 
 
 class Agent(nn.Module):
@@ -44,7 +49,9 @@ class Agent(nn.Module):
         self.planning = Planning.choose(config.planner, task)
         factors, actions, model = task.factors, task.actions, config.model
         generator = Generator().manual_seed(derive(config.seed, "weights"))
-        self.model = WorldModel(factors, model.mechanism, model.width, model.ensemble, generator)
+        self.model = WorldModel(
+            factors, model.mechanism, model.width, model.ensemble, generator, model.shared, model.loss
+        )
         self.reliability = Reliability(factors)
         self.policy: Policy | None = None
         if config.policy.enabled:
@@ -57,6 +64,7 @@ class Agent(nn.Module):
         self.goal: Goal | None = None
         self.fitted = False
         self.summary: dict[str, Any] = {}
+        self.replay = Replay.empty(factors, len(task.goal_levels))  # where imagined episodes may start
         # These two are code, so they are never saved.
         self.goal_test: GoalTest | None = None
         self.reward: RewardFunction | None = None
@@ -115,6 +123,11 @@ class Agent(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.model.mask.device
+
+    @property
+    def aimless(self) -> bool:
+        """Whether it explored, and has been given nothing to seek."""
+        return self.config.mode == "explore" and self.task.goals is None and self.reward is None
 
     @property
     def effects(self) -> list[int]:
@@ -228,8 +241,7 @@ class Agent(nn.Module):
             self.policy.reads.copy_(torch.tensor([self._concerns(f.name) for f in self.task.factors.action]))
         if self.critic is not None:
             concerns = [self._concerns(factor.name) for factor in self.task.factors.action]
-            ends = len(graph.ancestors([self.task.factors.outcome[1].name])) > 1  # see RewardSimulator
-            self.critic.reads[0, :, 0] = torch.tensor(concerns).any(0) | ends
+            self.critic.reads[0, :, 0] = torch.tensor(concerns).any(0) | endings_have_causes(self.task, graph)
         self.refresh()
 
     def refresh(self) -> None:

@@ -53,6 +53,18 @@ class Leaf:
         array = np.array(values, dtype=self.dtype).reshape(self.shape)
         return array[()] if self._indices and not self.shape else array
 
+    def space(self) -> spaces.Space:
+        for labels in filter(None, self.labels):
+            if not isinstance(labels[0], int) or labels != list(range(labels[0], labels[0] + len(labels))):
+                raise InputError(f"a Gymnasium space counts its categories, so it cannot hold {labels[:6]}")
+        if not all(self.labels) or self.dtype == "bool":
+            low, high = (np.array(bound, self.dtype).reshape(self.shape) for bound in (self.low, self.high))
+            return spaces.Box(low, high, dtype=low.dtype.type)
+        first, count = (np.reshape([part(own) for own in self.labels], self.shape) for part in (min, len))
+        if not self.shape:
+            return spaces.Discrete(int(count), start=int(first))
+        return spaces.MultiDiscrete(count, self.dtype, start=first)
+
 
 Tree = Leaf | dict[str, "Tree"] | tuple["Tree", ...]
 Path = tuple[str | int, ...]
@@ -73,6 +85,10 @@ class Codec:
     @classmethod
     def from_space(cls, space: spaces.Space, name: str = "value") -> Self:
         return cls(_from_space(space, name), name)
+
+    def space(self) -> spaces.Space:
+        """A space with this codec's values."""
+        return _to_space(self.tree)
 
     def encode(self, value: Any) -> np.ndarray:
         """A new float64 row, so an environment may change `value` in place afterwards."""
@@ -155,6 +171,14 @@ def _from_plain(plain: Mapping[str, Any]) -> Tree:
     if "dict" in plain:
         return {key: _from_plain(branch) for key, branch in plain["dict"].items()}
     return tuple(map(_from_plain, plain["tuple"])) if "tuple" in plain else Leaf(**plain)
+
+
+def _to_space(tree: Tree) -> spaces.Space:
+    if isinstance(tree, dict):
+        return spaces.Dict(
+            [(key, _to_space(branch)) for key, branch in tree.items()]
+        )  # a list keeps its order
+    return spaces.Tuple(map(_to_space, tree)) if isinstance(tree, tuple) else tree.space()
 
 
 def _from_space(space: spaces.Space, name: str) -> Tree:

@@ -1,13 +1,21 @@
 """Every setting of a run with its default, and how presets, files and overrides combine."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, get_args
 
 import yaml
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_serializer
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_serializer,
+    model_validator,
+)
 from pydantic_core import to_jsonable_python
 
 from grader.discovery.settings import DiscoverySettings
@@ -17,7 +25,11 @@ from grader.making import find_spec, splits_of_spec
 from grader.seeds import derive
 from grader.settings import Settings
 
-Method = Literal["grader", "dense", "oracle", "score", "offline", "pets", "paper", "model-free", "random"]
+Training = Literal["grader", "dense", "oracle", "score", "offline", "pets", "paper", "model-free", "random"]
+Exploring = Literal["causal", "random", "curiosity", "plan2explore", "cid", "asr", "cdl", "oracle"]
+Method = Literal[Training, Exploring]
+METHODS = {"train": get_args(Training), "explore": get_args(Exploring)}  # each mode's default comes first
+DENSE = ("dense", "pets", "random", "curiosity", "plan2explore")  # these keep the full graph
 Share = Annotated[float, Field(ge=0, le=1)]
 MAX_STEPS = 100_000_000
 
@@ -43,7 +55,7 @@ class GraphSettings(Settings):
     update: Literal["coordinate", "gradient"] = "coordinate"
     """How the posterior learns: in closed form from conditional evidence, or by gradient on the bound."""
     every: PositiveInt | None = None
-    """Rounds between coordinate updates (default: whenever the data has grown by a third)."""
+    """Rounds between coordinate updates (default: as the data grows by a third; in exploring, fourfold)."""
 
 
 class ModelSettings(Settings):
@@ -51,6 +63,10 @@ class ModelSettings(Settings):
     """Each factor's network: a perceptron, or a GRU over its parents."""
     width: Annotated[int, Field(gt=0, le=4096)] = 64
     """Hidden units in each factor's network."""
+    shared: Annotated[int, Field(ge=0, le=2)] = 0
+    """Hidden layers, from the first on, whose weights all factors share."""
+    loss: Literal["nll", "mse"] = "nll"
+    """For continuous columns: the Gaussian negative log-likelihood, or half the squared error."""
     ensemble: Annotated[int, Field(gt=0, le=64)] = 1
     """Copies of the model. Plans use their mean, and training seeks out their disagreement."""
     learning_rate: PositiveFloat = 0.01
@@ -102,11 +118,34 @@ class LoopSettings(Settings):
     """Most steps kept; the oldest go first."""
 
 
+class ExploreSettings(Settings):
+    explorer: Literal["planner", "learned", "random"] = "planner"
+    """Plans towards what the model is unsure of; Double DQN or PPO on the intrinsic reward; or chance."""
+    horizon: Annotated[int, Field(gt=0, le=1000)] = 5
+    """Steps in the planner's plans, unless it is the search."""
+    eta: NonNegativeFloat = 0.1
+    """Weight in the intrinsic reward of a step's prediction error."""
+    beta: NonNegativeFloat = 3.0
+    """Weight in the intrinsic reward of what a step teaches about held-out steps."""
+    surprise: Literal["mse", "nll"] = "mse"
+    """The loss in both terms of the intrinsic reward."""
+    selection: Literal["none", "gradient", "uniform", "k-centre", "hardest"] | None = None
+    """How discovery's rows are chosen (default: gradient for the kci test, else none, which is all rows)."""
+    rows: PositiveFloat = 350
+    """How many rows are chosen; below 1, a share."""
+    threshold: PositiveFloat = 0.02
+    """The conditional mutual information, in nats, above which cid and cdl keep an edge."""
+    forget: bool = True
+    """When new steps contradict a mechanism, stop learning it from the old ones."""
+
+
 class EvaluationSettings(Settings):
     episodes: NonNegativeInt | None = None
     """Episodes of each phase for the final agent (default: 100, or as few as 10 if they are long)."""
     points: NonNegativeInt = 4
     """Earlier evaluations for the learning curves, each with a tenth of the episodes."""
+    rows: Annotated[int, Field(ge=100, le=1_000_000)] = 2000
+    """Steps in the fixed set on which an exploration's prediction error is measured."""
 
 
 class Config(Settings):
@@ -114,8 +153,10 @@ class Config(Settings):
     """A Gymnasium id; null if the environment came from a function, or there is none."""
     split: str | None = None
     """How the test phase differs from training: iid, spurious or composition."""
+    mode: Literal["train", "explore"] = "train"
+    """Learn the task, or explore with no reward. The command or the method usually decides."""
     method: Method = "grader"
-    """What to train: the causal agent or one of its rivals."""
+    """The causal agent (grader; in exploring, causal) or one of its rivals."""
     seed: NonNegativeInt = 0
     """Every random choice follows from it."""
     steps: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 5000
@@ -126,6 +167,8 @@ class Config(Settings):
     """module:function, a batched reward(observation, action, next_observation) to plan for."""
     start: str | None = None
     """An earlier run, such as one from `grader fit`, whose graph and steps this one builds on."""
+    inside: str | None = None
+    """An earlier run whose world model stands in for the environment in training. Evaluation stays real."""
     function: str | None = None
     """The function that made the environment; filled in so that no other can resume its run."""
     log: str | None = None
@@ -137,11 +180,24 @@ class Config(Settings):
     planner: PlannerSettings = PlannerSettings()
     policy: PolicySettings = PolicySettings()
     loop: LoopSettings = LoopSettings()
+    explore: ExploreSettings = ExploreSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     threads: PositiveInt = 1
     """Torch threads in each process; small models run fastest on one."""
     trainer: dict[str, Any] = {}
     """Arguments of Lightning's Trainer, such as --trainer.devices 2."""
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.method not in METHODS[self.mode]:
+            raise ValueError(
+                f"{self.mode} has no method {self.method}; choose from {', '.join(METHODS[self.mode])}"
+            )
+        if self.model.shared and self.model.mechanism == "gru":
+            raise ValueError("model.shared needs model.mechanism mlp")
+        if self.mode == "explore" and (self.policy.enabled or self.planner.value):
+            raise ValueError("exploring has no task, so it learns no policy and no value; see --inside")
+        return self
 
     @field_serializer("env", "trainer")
     def _as_plain(self, options: dict[str, Any]) -> Any:
@@ -173,6 +229,14 @@ METHOD_SETTINGS: dict[str, dict[str, Any]] = {
         "graph.every": 10,
         "policy.enabled": False,
     },
+    "curiosity": {"explore": {"explorer": "learned", "beta": 0.0}},
+    "plan2explore": {"model.ensemble": 5},
+    "cid": {"explore.explorer": "random"},
+    "asr": {"explore.explorer": "random", "graph.update": "gradient"},
+    "cdl": {"explore.explorer": "learned"},
+}
+MODE_SETTINGS: dict[str, dict[str, Any]] = {
+    "explore": {"policy.enabled": False, "planner.value": False, "discovery.sceptical": False}
 }
 
 
@@ -189,11 +253,14 @@ def resolve(env: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     """Defaults, then a preset, a YAML file or a Gymnasium id, then `overrides`, nested or dotted."""
     base = _read(str(env)) if env is not None else {}
     method = overrides.get("method", base.get("method"))
+    mode = str(overrides.get("mode", base.get("mode", mode_of([method]))))
     implied = METHOD_SETTINGS.get(str(method), {})
+    if (mode, method) == ("explore", "random"):
+        implied = {"explore.explorer": "random"}
     # A file that names the method may refine it; one written for another method may not undo it.
     layers = (implied, base) if method == base.get("method") else (base, implied)
-    values: dict[str, Any] = {}
-    for layer in (*layers, overrides):
+    values: dict[str, Any] = {"mode": mode, "method": METHODS.get(mode, METHODS["train"])[0]}
+    for layer in (MODE_SETTINGS.get(mode, {}), *layers, overrides):
         _merge(values, layer)
     config = Config.parse(values)
     if config.graph.file is not None:
@@ -208,6 +275,13 @@ def resolve(env: str | Path | None, overrides: Mapping[str, Any]) -> Config:
         if config.split is None and (splits := splits_of(config)):
             config = config.model_copy(update={"split": splits[0]})
     return config
+
+
+def mode_of(methods: Iterable[Any]) -> str:
+    """The one mode that has all these methods; "train" if both do or neither does."""
+    named = [method for method in methods if method is not None]
+    having = [mode for mode, own in METHODS.items() if all(method in own for method in named)]
+    return having[0] if having else "train"
 
 
 def splits_of(config: Config) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """Pictures of a graph: arrows from one step to the next where it is small, a grid where it is large."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from matplotlib.patches import FancyArrowPatch
 from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 
-from grader.graph import Graph
+from grader.graph import Edge, Graph
 
 INK, FAINT = "#1f2937", "#6b7280"
 # Matplotlib's own font has no Chinese, Japanese or Korean, so those fall back on one that is installed.
@@ -22,7 +22,8 @@ FALLBACKS = {"Noto Sans CJK JP", "Microsoft YaHei", "Hiragino Sans GB", "Arial U
 FONTS = ["sans-serif", *sorted(FALLBACKS.intersection(get_font_names()))]
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False, "family": FONTS}  # $x$ is not a formula
 MAX_ARROW_CAUSES, MAX_ARROWS = 16, 48
-MAX_GRID_NAMES, MAX_NAME_LENGTH = 100, 28
+MAX_GRID_NAMES, MAX_NAME_LENGTH, MAX_PANELS = 100, 28, 6
+BLANK = "#f3f5f8"
 
 
 class Style(NamedTuple):
@@ -56,6 +57,26 @@ def draw_graph(graph: Graph, truth: Graph | None = None, title: str | None = Non
             for label, colour, dashes in shown
         ]
         figure.legend(handles=handles, loc="lower center", ncols=3, frameon=False, fontsize=8.5)
+    return figure
+
+
+def draw_history(graph: Graph, history: Mapping[int, set[Edge]]) -> Figure:
+    """A few of the graphs over the nodes of `graph`, by the steps at which they came."""
+    count = min(len(history), MAX_PANELS)
+    steps = np.array(list(history))[np.linspace(0, len(history) - 1, count).round().astype(int)]
+    figure = Figure((1.8 * max(count, 2), 2.5), dpi=150, layout="constrained")
+    legend = {"removed": STYLES[MISSED].colour, "added": STYLES[UNSURE].colour, "kept": STYLES[EDGE].colour}
+    colours, before = ListedColormap([BLANK, *legend.values()]), None
+    for axes, step in zip(figure.subplots(1, count, squeeze=False)[0], steps.tolist(), strict=True):
+        edges = history[step]
+        now = np.array([[(cause, effect) in edges for cause in graph.causes] for effect in graph.effects])
+        kinds = 2 * now + (now if before is None else before)
+        axes.imshow(kinds, cmap=colours, vmin=-0.5, vmax=3.5, interpolation="none")
+        axes.set_title(f"{step:,} steps: {len(edges):,} edges", size=9, color=INK)
+        axes.set_axis_off()
+        before = now
+    handles = [Line2D([], [], color=colour, label=label, lw=6) for label, colour in reversed(legend.items())]
+    figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False, fontsize=8.5)
     return figure
 
 
@@ -132,7 +153,7 @@ def _grid(graph: Graph, kinds: np.ndarray) -> Figure:
     figure = Figure(figsize=(width, height), dpi=150)
     start = (width + left - across - 0.3) / 2  # centres the grid together with its names
     axes = figure.add_axes((start / width, 0.55 / height, across / width, down / height))
-    colours = ListedColormap(["#f3f5f8", *(style.colour for style in STYLES.values())])
+    colours = ListedColormap([BLANK, *(style.colour for style in STYLES.values())])
     axes.imshow(kinds.T, cmap=colours, vmin=-0.5, vmax=len(STYLES) + 0.5, interpolation="none", aspect="auto")
     _rule(axes, kinds.shape, stride)
     # Plain text costs a fraction of what ticks do.

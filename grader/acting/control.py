@@ -1,9 +1,9 @@
 """Model-predictive control of a batch of episodes: plan, act, and keep a plan while it comes true."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, repeat
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -71,6 +71,9 @@ class Situation:
     @property
     def remaining(self) -> Tensor:
         return torch.empty(0) if self.plan is None else self.plan[self.elapsed - self.planned_at :]
+
+
+Chooser = Callable[[Sequence[Any]], np.ndarray]  # from situations to an action row for each
 
 
 @dataclass

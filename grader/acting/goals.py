@@ -79,17 +79,24 @@ class Goal:
 
     @classmethod
     def learn(
-        cls, states: np.ndarray, desired: np.ndarray, levels: np.ndarray, test: GoalTest, ends_episode: bool
+        cls,
+        states: np.ndarray,
+        desired: np.ndarray,
+        levels: np.ndarray,
+        test: GoalTest | None,
+        ends_episode: bool,
     ) -> Self:
-        """From state rows, whose last columns are the achieved goal, and the goals that were set."""
+        """From state rows, whose last columns are the achieved goal, and the goals that were set.
+
+        Without a test, only the goal itself counts as reaching it.
+        """
         width = states.shape[1] - desired.shape[1]
         weights, bias = _find_map(states[:, :width], states[:, width:], levels[:width], levels[width:])
         rng = np.random.default_rng(0)
         achieved, desired = rng.choice(states[:, width:], PROBES), rng.choice(desired, PROBES)
         scale = float(np.linalg.norm(achieved - desired, axis=1).mean()) or 1.0
-        return cls(
-            weights.tolist(), bias.tolist(), scale, *_find_radius(achieved, desired, test), ends_episode
-        )
+        radius, scores = _find_radius(achieved, desired, test) if test else (0.0, (0.0, 1.0))
+        return cls(weights.tolist(), bias.tolist(), scale, radius, scores, ends_episode)
 
     @property
     def columns(self) -> np.ndarray:

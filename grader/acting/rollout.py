@@ -1,13 +1,13 @@
 """Running episodes in a batch of environments. No other code steps an environment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any
 
 import numpy as np
 
-from grader.acting.control import Situation
+from grader.acting.control import Chooser, Situation
 from grader.acting.envs import Separate, Vector
 from grader.acting.goals import GoalTest
 from grader.errors import InputError
@@ -24,6 +24,7 @@ class Episode(Situation):
     success: bool | None = None  # None if the task has no notion of it
     first_score: float | None = None  # the goal test's, at the start
     over: bool = False
+    info: Mapping[str, Any] = field(default_factory=dict, repr=False)  # of the latest step
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,6 @@ class Move:
     success: bool
 
 
-Chooser = Callable[[Sequence[Episode]], np.ndarray]
-
-
 @dataclass
 class Rollout:
     task: Task
@@ -52,6 +50,7 @@ class Rollout:
     next_number: Callable[[int], int | None]  # the number of a slot's next episode; None to leave it idle
     seed_of: Callable[[int], int]
     goal_test: GoalTest | None = None  # judges success where the environment does not report it
+    rewarded: bool = True  # if not, neither a step's reward nor its info is looked at
     running: dict[int, Episode] = field(default_factory=dict)
     waiting: dict[int, int] = field(default_factory=dict)
 
@@ -95,12 +94,15 @@ class Rollout:
             if len(outcome) != 5:
                 raise InputError("step must return five values, as in Gymnasium; wrap an old Gym environment")
             observation, reward, terminated, truncated, info = outcome
-            episode, reward = self.running[slot], np.asarray(reward, dtype=float).item()
+            episode = self.running[slot]
+            reward, episode.info = (
+                (np.asarray(reward, dtype=float).item(), info) if self.rewarded else (0.0, {})
+            )
             if not isfinite(reward):
                 raise InputError(f"the environment gave the reward {reward}")
             state, goal = episode.state, episode.goal
             episode.state, episode.goal = self.task.encode(observation)
-            success = self._judge(episode, state, goal, terminated, info)
+            success = self._judge(episode, state, goal, terminated, episode.info)
             episode.elapsed += 1
             episode.total_reward += reward
             episode.actions.append(action.tolist())

@@ -24,6 +24,31 @@ UNKNOWN_HAZARD = 0.1  # the chance of ending, for each step outside the known ra
 RewardFunction = Callable[[Any, Any, Any], Any]
 
 
+def ask_reward(task: Task, reward: RewardFunction, state: Tensor, action: Tensor, after: Tensor) -> Tensor:
+    """A user's function on [columns, rows], which it gets as batches in the form of the task's spaces."""
+
+    def native(codec: Codec, columns: Tensor) -> Any:
+        rows = columns[: codec.width].T + columns.new_tensor(codec.offsets)
+        return codec.build(lambda leaf, own: rows[:, own].reshape(len(rows), *leaf.shape))
+
+    given = reward(native(task.states, state), native(task.actions, action), native(task.states, after))
+    rewards = torch.as_tensor(given, dtype=torch.float32, device=state.device)
+    if rewards.numel() != state.shape[1]:
+        raise InputError(
+            f"the reward function got {state.shape[1]} rows but returned {rewards.numel()} values"
+        )
+    return rewards.flatten()
+
+
+def ask_one_reward(task: Task, reward: RewardFunction, *step: np.ndarray) -> float:
+    """For one state row, action row and next state row."""
+    return float(ask_reward(task, reward, *(torch.tensor(row[:, None]).float() for row in step)))
+
+
+def endings_have_causes(task: Task, graph: Graph) -> bool:
+    return len(graph.ancestors([task.factors.outcome[1].name])) > 1
+
+
 class Simulator:
     """Simulates only the factors that can affect the objective, which the graph names.
 
@@ -32,6 +57,7 @@ class Simulator:
 
     ceiling = inf
     roams = False  # whether it explores all factors even once some action is known to matter
+    tabulates = True
     tail: Callable[[Tensor], Tensor] | None = None
 
     def __init__(
@@ -50,7 +76,8 @@ class Simulator:
         if visited is not None and (self.roams or self.relevant.isdisjoint(f.name for f in factors.action)):
             self.relevant = set(graph.effects)  # what helps may not be known yet, so any novelty counts
         effects = [i for i, name in enumerate(factors.effects.names) if name in self.relevant]
-        self.dynamics = Dynamics(model, effects, watched + [self.width + 1] * self.can_end, visited)
+        watched = watched + [self.width + 1] * self.can_end
+        self.dynamics = Dynamics(model, effects, watched, visited, self.tabulates)
         self.columns = self.dynamics.columns[self.dynamics.columns < self.width]
         self.categorical = bool(factors.effects.levels[self.columns.tolist()].all())
         self.ranged = self.columns.new_tensor(
@@ -116,7 +143,7 @@ class RewardSimulator(Simulator):
     ) -> None:
         # Where an ending is a loss, one may lie just past the range that episodes are known to survive, in
         # any factor. Endings are too few to learn that in time, so plans keep inside it unless exploring.
-        ends = len(graph.ancestors([task.factors.outcome[1].name])) > 1
+        ends = endings_have_causes(task, graph)
         wary = ends and visited is None and critic is not None and bool(critic.bounds[0] >= 0)
         names = [factor.name for factor in task.declared.state if reward or wary]
         names += [] if reward else [task.factors.outcome[0].name]
@@ -136,7 +163,9 @@ class RewardSimulator(Simulator):
     def step(self, state: Tensor, action: Tensor) -> Step:
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
         after, forecast = self.advance(state, action)
-        reward = after[self.width] if self.reward is None else self._ask(self.reward, state, action, after)
+        reward = after[self.width]
+        if self.reward is not None:
+            reward = ask_reward(self.task, self.reward, state, action, after)
         if forecast.novelty is not None:
             reward = reward + self.bonus * forecast.novelty
         survival = self.survival(forecast)
@@ -144,20 +173,6 @@ class RewardSimulator(Simulator):
             outside = (after[: self.width].clamp(*self.extent) != after[: self.width])[self.ranged].any(0)
             survival = survival * (1 - UNKNOWN_HAZARD * outside)
         return self.step_of(shape, after[: self.width], reward, survival)
-
-    def _ask(self, reward: RewardFunction, state: Tensor, action: Tensor, after: Tensor) -> Tensor:
-        def native(codec: Codec, columns: Tensor) -> Any:
-            rows = columns[: codec.width].T + columns.new_tensor(codec.offsets)
-            return codec.build(lambda leaf, own: rows[:, own].reshape(len(rows), *leaf.shape))
-
-        states, actions = self.task.states, self.task.actions
-        given = reward(native(states, state), native(actions, action), native(states, after))
-        rewards = torch.as_tensor(given, dtype=torch.float32, device=self.device)
-        if rewards.numel() != state.shape[1]:
-            raise InputError(
-                f"the reward function got {state.shape[1]} rows but returned {rewards.numel()} values"
-            )
-        return rewards.flatten()
 
 
 class GoalSimulator(Simulator):

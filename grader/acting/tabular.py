@@ -8,7 +8,7 @@ from torch import Tensor
 
 from grader.acting.simulators import RewardSimulator
 from grader.graph import Graph
-from grader.models.world import View, WorldModel, average
+from grader.models.world import View, WorldModel
 from grader.planners.problem import Step
 from grader.task import Task
 
@@ -46,10 +46,7 @@ class TabularSimulator(RewardSimulator):
         _, reward, survival = super().step(inputs[None, :, : self.width], inputs[None, :, self.width :])
 
         view = View(model, range(len(task.declared.state)))
-        prediction = view.bind()(inputs.T)
-        chances = prediction.moves().scatter_add(
-            1, prediction.current[:, None], average(prediction.stay)[:, None]
-        )
+        chances = view.bind()(inputs.T).chances()
         chances = chances * (chances >= UNLIKELY * chances.amax(1, keepdim=True))
         each_state = inputs[:: len(inputs) // states].long()
         moves = torch.ones(states, len(inputs), device=self.device)

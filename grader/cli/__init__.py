@@ -17,6 +17,7 @@ from grader.errors import InputError, unknown
 
 COMMANDS = {
     "train": "learn a graph, a model and an agent in an environment",
+    "explore": "learn a graph and a world model in an environment, with no task",
     "evaluate": "run a trained agent on its test phase",
     "discover": "find the causal graph in logged transitions",
     "fit": "learn a graph and a world model from logs alone",

@@ -1,6 +1,8 @@
 import json
 from argparse import ArgumentParser, Namespace
 
+from grader.runs.summary import list_measures
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder")
@@ -12,6 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--split", help="default: the run's")
     parser.add_argument("--seed", type=int, help="default: the run's")
     parser.add_argument("--env", help="a Gymnasium id to use in place of the run's")
+    parser.add_argument("--reward", help="module:function, a batched reward to plan for")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -24,13 +27,21 @@ def run(arguments: Namespace) -> None:
         "plan": arguments.plan == "true",
         "seed": arguments.seed,
         "env": arguments.env,
+        "reward": arguments.reward,
     }
     result = evaluate(arguments.run, arguments.episodes, **options)
     if arguments.json:
         print(json.dumps(result))
+        return
+    if "prediction_error" in result:
+        print(f"mean squared prediction error {result['prediction_error']:.4g}")
+    if "return" not in result:
+        print("It has nothing to seek; --reward gives it something.")
         return
     success = "" if result["success"] is None else f"success {result['success']:.2f}, "
     print(
         f"{success}return {result['return']:.2f} over {result['episodes']} {result['phase']} episodes "
         f"({result['length']:.1f} steps each, {result['decision_ms']:.2f} ms a decision)"
     )
+    if "measures" in result:
+        print(list_measures(result["measures"]))

@@ -29,11 +29,12 @@ def default_folder(env: str, config: Config) -> Path:
     from grader.seeds import derive
 
     name = re.sub(r"[^\w-]+", "-", re.split(r"[:/\\]", env)[-1].removesuffix(".yaml"))
-    named = {"split": config.split, "method": config.method, "seed": config.seed}
+    named = {"mode": config.mode, "split": config.split, "method": config.method, "seed": config.seed}
     others = config.differences(resolve(env, named))
     parts = [
         name,
         config.split,
+        config.mode == "explore" and "explore",
         config.method,
         f"seed{config.seed}",
         others and f"{derive(repr(others)):08x}"[-4:],

@@ -48,8 +48,8 @@ class Atoms:
     Their shapes are set on the `sample` rows, whose values are kept.
     """
 
-    def __init__(self, causes: Causes, sample: np.ndarray) -> None:
-        self.causes, self.sample = causes, sample
+    def __init__(self, causes: Causes, sample: np.ndarray, sceptical: bool = True) -> None:
+        self.causes, self.sample, self.sceptical = causes, sample, sceptical
         inputs = causes.inputs[sample].T
         self.numeric = causes.columns[~causes.categorical[causes.columns]]
         self.levels = [

@@ -71,6 +71,8 @@ class Description:
             self.parents, self.inherited = self.parents | self.effect.itself, self.inherited + inherited
         if (~ruled)[atoms.sample].sum() >= FEWEST_ROWS and np.ptp(after[~ruled]) > 0:
             self.add(regression := Regression(atoms, after, ~ruled))
+            if not (atoms.sceptical or regression.determined):  # amid noise, rules cost much and tell little
+                return self.add(whole)
             # It also accounts for the ruled rows where it predicts the value, or one beyond the bound.
             pool, rows = regression.pool, np.flatnonzero(ruled)
             slack = 5 * pool.reach * (regression.fit.error / pool.rows) ** 0.5

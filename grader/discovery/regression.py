@@ -47,7 +47,8 @@ class Regression:
     @property
     def thorough(self) -> bool:
         """Whether rival fits may still grow terms of their own."""
-        return not self.atoms.wide and len(self.pool.terms) - self.atoms.plain < MAX_POOL
+        atoms = self.atoms
+        return atoms.sceptical and not atoms.wide and len(self.pool.terms) - atoms.plain < MAX_POOL
 
     def is_linear(self, candidates: np.ndarray) -> bool:
         """Whether the target is exactly linear. To be asked before any term is grown."""
@@ -86,7 +87,8 @@ class Regression:
         if used := np.flatnonzero(fit.used).tolist():
             saved, spent, yardstick = np.array([self._defend(parent, parents) for parent in used]).T
             entry = np.minimum(spent, pool.weight_cost + ENTRY)
-            doubt = 1.0 if self.exact else yardstick * self._inflation(list(self.rivals.values()))
+            trusted = self.exact or not self.atoms.sceptical
+            doubt = 1.0 if trusted else yardstick * self._inflation(list(self.rivals.values()))
             evidence[used] = np.minimum(saved - spent, (saved - spent + entry) / doubt - entry)
         return evidence
 
@@ -105,15 +107,17 @@ class Regression:
         """Fit again without a parent. Returns the nats that it saves, those it costs, and a yardstick."""
         pool, fit, others = self.pool, self.fit, _without(parents, parent)
         own = [term for term in fit.terms if pool.uses[term, parent]]
-        if fit.crowded:
+        if fit.crowded or not self.atoms.sceptical:
             rival = pool.solve([term for term in fit.terms if term not in own])
         else:
             rival = pool.select(fit, others, others, 0)
         # Under many terms in few parents, even a large gain may be only a shortcut to what the others do.
         intricate = len(fit.terms) > MAX_TERMS / 2 and fit.used.sum() <= FEW_PARENTS
         margin = 1e3 if self.exact or intricate else 2
-        doubtful = fit.curved and not fit.crowded and rival.error < margin * fit.error
-        quiet = fit.error < QUIET * pool.rows
+        doubtful = (
+            self.atoms.sceptical and fit.curved and not fit.crowded and rival.error < margin * fit.error
+        )
+        quiet = self.atoms.sceptical and fit.error < QUIET * pool.rows
         if doubtful and self.thorough:
             if quiet:
                 rival = grow(pool, rival, others, others, 0, BRIEF)

@@ -57,7 +57,7 @@ def find_graph(
     data, noise_free = _without_repeats(data) if settings.method == "bayes" else (data, False)
 
     price, causes = -float(logit(settings.prior)), Causes(data, torch.device(device))
-    views = Views(causes, seed, noise_free)
+    views = Views(causes, seed, noise_free, settings.sceptical)
     redundancy = Redundancy(names, find_copies(causes), find_policies(data, price, seed, causes.device))
     weigh = {"bayes": bayes_evidence, "score": score_evidence}.get(settings.method)
     weigh = weigh or partial(pc_evidence, settings=settings)

@@ -19,6 +19,9 @@ class DiscoverySettings(Settings):
     prior: float = Field(default=0.1, gt=0, lt=1)
     """The probability of an edge before any data is seen."""
 
+    sceptical: bool = True
+    """Doubt edges that may only make up for a poor fit. Exploring does not, as a missed edge costs more."""
+
     alpha: float = Field(default=0.01, gt=0, lt=1)
     """The significance level of PC's tests."""
 

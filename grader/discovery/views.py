@@ -20,6 +20,7 @@ class Views:
     causes: Causes
     seed: int
     noise_free: bool = False  # whether repeated steps always ended alike
+    sceptical: bool = True
 
     @property
     def sample_size(self) -> int:
@@ -29,7 +30,7 @@ class Views:
     @cached_property
     def atoms(self) -> Atoms:
         rows = np.random.default_rng(self.seed).permutation(len(self.causes.inputs))[: self.sample_size]
-        return Atoms(self.causes, np.sort(rows))
+        return Atoms(self.causes, np.sort(rows), self.sceptical)
 
     @cached_property
     def indicators(self) -> Indicators:

@@ -10,9 +10,9 @@ from stable_baselines3 import dqn, sac
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor
 
-from grader.acting.control import Situation
+from grader.acting.control import Chooser, Situation
 from grader.acting.goals import Goal
-from grader.agent import Agent, Chooser
+from grader.agent import Agent
 from grader.config import Config
 from grader.errors import InputError
 from grader.model_free import view

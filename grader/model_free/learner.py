@@ -1,7 +1,6 @@
 """Stable-Baselines3's own training loop, cut into the rounds of a run."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from grader.errors import InputError
 from grader.making import EnvMaker
 from grader.model_free.agent import ModelFreeAgent
 from grader.model_free.algorithms import make_algorithm
+from grader.model_free.streams import global_streams
 from grader.model_free.view import DESIRED, View
 from grader.replay import Replay
 from grader.seeds import derive
@@ -30,7 +30,9 @@ class ModelFreeLearner(Learner):
         task, config = agent.task, agent.config
         if make is None:
             raise InputError("the model-free method needs an environment")
-        unused = {"start": config.start, "graph.file": config.graph.file, "reward": config.reward}
+        unused = {"start": config.start, "graph.file": config.graph.file}
+        if task.goals is not None and config.reward is not None:
+            raise InputError("on a goal task the model-free method learns from goals, so it takes no reward")
         if given := [name for name, value in unused.items() if value is not None]:
             raise InputError(f"the model-free method has no model or graph, so it takes no {given[0]}")
         empty = Replay.empty(task.factors, len(task.goal_levels))
@@ -40,9 +42,9 @@ class ModelFreeLearner(Learner):
     def on_train_start(self) -> None:
         if self.trainer.world_size > 1:
             raise InputError("the model-free method runs on one device; run several seeds side by side")
-        assert self.make is not None
-        env = self.make("train")
-        self.view = View(self.task, env, self.agent.goal_test, self.config.seed)
+        assert self.practice is not None
+        env = self.practice()
+        self.view = View(self.task, env, self.agent.goal_test, self.config.seed, self.agent.reward)
         if isinstance(env, VectorEnv):
             raise InputError("the model-free method takes a single environment, not a vector of them")
         self.view.action_space.seed(derive(self.config.seed, "random actions"))
@@ -55,7 +57,7 @@ class ModelFreeLearner(Learner):
         steps = self.schedule.steps_by(turn + 1) - self.env_steps
         steps -= steps % algorithm.train_freq.frequency  # type: ignore[union-attr]  # it would round up
         returns.clear()
-        with _global_streams(derive(self.config.seed, "learn", turn)):
+        with global_streams(derive(self.config.seed, "learn", turn)):
             algorithm.learn(steps, self._calibrate, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
         self.env_steps = algorithm.num_timesteps
         return {"episode_return": float(np.mean(returns))} if returns else {}
@@ -86,16 +88,3 @@ class ModelFreeLearner(Learner):
                 rows = torch.cat([torch.cat([rows, seen[key]], 1) for key in (DESIRED, ACHIEVED)])
             self.agent.features.calibrate(rows.to(self.device))
         return True
-
-
-@contextmanager
-def _global_streams(seed: int) -> Iterator[None]:
-    """Stable-Baselines3 draws from the global generators. Seed them, and hand them back as they were."""
-    before = np.random.get_state()  # noqa: NPY002
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())):
-        torch.manual_seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
-        try:
-            yield
-        finally:
-            np.random.set_state(before)  # noqa: NPY002

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from grader.acting.envs import Separate
 from grader.acting.goals import GoalTest
 from grader.acting.rollout import Rollout
+from grader.acting.simulators import RewardFunction, ask_one_reward
 from grader.codec import MAX_LEVELS, Codec
 from grader.errors import InputError
 from grader.seeds import derive
@@ -36,11 +37,10 @@ def action_space(actions: Codec) -> spaces.Box | spaces.Discrete:
     if not actions.levels.any():
         return spaces.Box(-1, 1, (actions.width,))
     if not actions.levels.all():
-        raise InputError("the model-free method needs actions that are all continuous or all categorical")
+        raise InputError("model-free learning needs actions that are all continuous or all categorical")
     if (combinations := prod(actions.levels.tolist())) > MAX_LEVELS:
         raise InputError(
-            f"the model-free method rates every action, and there are {combinations:,}; "
-            f"the limit is {MAX_LEVELS:,}"
+            f"DQN rates every action, and there are {combinations:,}; the limit is {MAX_LEVELS:,}"
         )
     return spaces.Discrete(combinations)
 
@@ -55,8 +55,15 @@ def action_rows(actions: Codec, chosen: np.ndarray) -> np.ndarray:
 class View(gymnasium.Env):
     """Steps through a `Rollout`, so seeds, success and time limits mean what they do for other methods."""
 
-    def __init__(self, task: Task, env: gymnasium.Env, goal_test: GoalTest | None, seed: int) -> None:
-        self.task, self.goal_test = task, goal_test
+    def __init__(
+        self,
+        task: Task,
+        env: gymnasium.Env,
+        goal_test: GoalTest | None,
+        seed: int,
+        reward: RewardFunction | None,
+    ) -> None:
+        self.task, self.goal_test, self.reward = task, goal_test, reward
         self.observation_space, self.action_space = observation_space(task), action_space(task.actions)
         numbers = count()
         self.rollout = Rollout(
@@ -77,7 +84,10 @@ class View(gymnasium.Env):
         if episode.over:
             self.returns.append(episode.total_reward)
         truncated = episode.over and not move.terminated
-        return observe(self.task, move.after, episode.goal), move.reward, move.terminated, truncated, {}
+        reward = move.reward
+        if self.reward is not None:
+            reward = ask_one_reward(self.task, self.reward, move.state, move.action, move.after)
+        return observe(self.task, move.after, episode.goal), reward, move.terminated, truncated, {}
 
     def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> np.ndarray:
         assert self.goal_test is not None

@@ -37,8 +37,9 @@ class Dynamics:
         effects: Sequence[int],
         watched: Sequence[int] = (),
         visited: Tensor | None = None,
+        tabulate: bool = True,
     ) -> None:
-        small = [effect for effect in effects if _fits_in_table(model, effect)]
+        small = [effect for effect in effects if tabulate and _fits_in_table(model, effect)]
         large = [effect for effect in effects if effect not in small]
         self.parts: list[_Tables | _Networks] = []
         self.parts += [_Tables(model, small, watched, visited)] if small else []

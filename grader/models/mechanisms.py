@@ -14,6 +14,7 @@ from torch.nn import functional
 Network = Callable[[Tensor], Tensor]
 
 UNITS_PER_GROUP = 12
+MANY_FEATURES = 128  # with more, each effect fetches its parents' features instead of masking all
 ANY, SHARED = -1, -2  # in place of a group: no restriction; only the causes that are in no group
 
 
@@ -22,7 +23,7 @@ def initial(generator: Generator, *shape: int, fan_in: float) -> nn.Parameter:
 
 
 class Mechanisms(nn.Module):
-    """Every parameter is [effects, members, ...]."""
+    """Every parameter is [effects, members, ...], or [1, members, ...] if all effects share it."""
 
     leak = 0.0  # the slope of a perceptron's rectifiers below zero
 
@@ -40,7 +41,7 @@ class Mechanisms(nn.Module):
     def silence(self, features: Tensor) -> None:
         """Zero the weights on [effects, features], so that a new edge starts by changing nothing."""
         for name, weight in self.named_parameters():
-            if name in ("first", "linear", "encoder"):
+            if name in ("first", "linear", "encoder") and len(weight) == len(features):
                 weight.data.masked_fill_(features[:, None, None], 0)
 
     @torch.no_grad()
@@ -48,11 +49,15 @@ class Mechanisms(nn.Module):
         """Scale each effect's nonlinear weights by its factor."""
         for name, weight in self.named_parameters():
             if not name.endswith(("bias", "linear")):
-                weight.mul_(factors[:, None, None, None])
+                own = factors if len(weight) == len(factors) else factors.mean(0, keepdim=True)
+                weight.mul_(own[:, None, None, None])
 
 
 class Perceptrons(Mechanisms):
-    """Two hidden layers, beside a linear path that carries simple physics beyond the data."""
+    """Two hidden layers, beside a linear path that carries simple physics beyond the data.
+
+    All effects use the same weights in the first `shared` layers, each on its own parents.
+    """
 
     # For each effect: the group of each hidden unit and of each cause, and the switch of each output.
     homes: Tensor
@@ -67,12 +72,14 @@ class Perceptrons(Mechanisms):
         width: int,
         outputs: int,
         generator: Generator,
+        shared: int = 0,
     ) -> None:
         super().__init__()
-        self.first = initial(generator, *shape, width, features, fan_in=columns)
-        self.first_bias = initial(generator, *shape, width, 1, fan_in=4)
-        self.second = initial(generator, *shape, width, width, fan_in=width)
-        self.second_bias = nn.Parameter(torch.zeros(*shape, width, 1))
+        lower, upper = ((1, shape[1]) if layer < shared else shape for layer in range(2))
+        self.first = initial(generator, *lower, width, features, fan_in=columns)
+        self.first_bias = initial(generator, *lower, width, 1, fan_in=4)
+        self.second = initial(generator, *upper, width, width, fan_in=width)
+        self.second_bias = nn.Parameter(torch.zeros(*upper, width, 1))
         self.last = initial(generator, *shape, outputs, width, fan_in=100 * width)
         self.last_bias = nn.Parameter(torch.zeros(*shape, outputs, 1))
         self.linear = nn.Parameter(torch.zeros(*shape, outputs, features))
@@ -98,31 +105,37 @@ class Perceptrons(Mechanisms):
         self.any_separate = bool((self.homes >= 0).any())
 
     def bind(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Network:
-        first, linear = self.first[effects], self.linear[effects]
-        if used is not None:
+        def own(weight: Tensor) -> Tensor:
+            return weight[effects] if len(weight) == len(self.last) else weight.expand(len(mask), -1, -1, -1)
+
+        first, second, last, linear = map(own, (self.first, self.second, self.last, self.linear))
+        shape, gate, parents = first.shape[:2], mask.index_select(1, owner), None
+        for_each_row = gate.shape[2] > 1
+        if used is not None and len(used) > MANY_FEATURES and not for_each_row and not gate.all():
+            gate, parents = gate.topk(max(1, int(gate.sum(1).max())), 1)
+            owner, places = owner[parents.mT], used[parents.mT][:, None]
+            first, linear = (w.gather(3, places.expand(*w.shape[:3], -1)) for w in (first, linear))
+            parents = parents[..., 0].repeat_interleave(shape[1], 0)
+        elif used is not None:
             first, linear = first.index_select(3, used), linear.index_select(3, used)
-        shape, gate = first.shape[:2], mask.index_select(1, owner)
-        second, last = self.second[effects], self.last[effects]
         if self.any_separate:
             homes, switches = self.homes[effects, None, :, None], self.switches[effects, None, :, None]
-            groups = self.groups[effects][:, None, None, owner]
+            groups = self.groups[effects, None].gather(2, owner.expand(len(mask), 1, -1))[:, None]
             first, second = first * ((groups < 0) | (groups == homes)), second * (homes == homes.mT)
             last = last * ((switches == ANY) | (switches == homes.where(homes < 0, homes % 2).mT))
             linear = linear * ((switches == ANY) | (groups < 0) | (switches == groups % 2))
-        for_each_row = gate.shape[2] > 1
         if not for_each_row:
             first, linear = first * gate.mT[:, None], linear * gate.mT[:, None]
         first, second, last, linear = (weight.flatten(0, 1) for weight in (first, second, last, linear))
         first_bias, second_bias, last_bias = (
-            parameter[effects].flatten(0, 1)
-            for parameter in (self.first_bias, self.second_bias, self.last_bias)
+            own(bias).flatten(0, 1) for bias in (self.first_bias, self.second_bias, self.last_bias)
         )
 
         def network(features: Tensor) -> Tensor:
             if for_each_row:
                 features = (features * gate).repeat_interleave(shape[1], 0)
             else:
-                features = features.expand(len(first), -1, -1)
+                features = features.expand(len(first), -1, -1) if parents is None else features[parents]
             hidden = functional.leaky_relu_(torch.baddbmm(first_bias, first, features), self.leak)
             hidden = functional.leaky_relu_(torch.baddbmm(second_bias, second, hidden), self.leak)
             return torch.baddbmm(last_bias, last, hidden).baddbmm(linear, features).unflatten(0, shape)

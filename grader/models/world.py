@@ -1,6 +1,7 @@
 """The factored world model: a distribution over each effect, given its parents alone."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import log, pi
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ SWITCH_OF_OUTPUT = [SHARED, ANY, 0, 1, 0, 1]
 IDLENESS = 0.03
 LEAK = 0.1  # without it, the sharp gradients of continuous laws switch most hidden units off for good
 LASTING_ROWS = 100
+SLOW = 0.7  # the spread of a column's changes, as a share of that of its values
 LEAST_LOG_NOISE = -5.0  # in units of the target's spread
 
 
@@ -58,6 +60,11 @@ class Prediction(NamedTuple):
         """The chance of being drawn afresh as each value: [columns, values, rows], averaged over members."""
         return average(self.leave[:, :, None] * self.fresh)
 
+    def chances(self, moves: Tensor | None = None) -> Tensor:
+        """The chance of each value, whether it is kept or drawn."""
+        moves = self.moves() if moves is None else moves
+        return moves.scatter_add(1, self.current[:, None], average(self.stay)[:, None])
+
 
 class WorldModel(nn.Module):
     """With its self edge, a continuous column is predicted as a change; without, as a value."""
@@ -66,14 +73,22 @@ class WorldModel(nn.Module):
     joined: Tensor
     apart: Tensor
     lasting: Tensor
+    relative: Tensor  # 0 for a column that is predicted as a value even with its self edge
     shift: Tensor
     scale: Tensor
 
     def __init__(
-        self, factors: Factors, mechanism: str, width: int, members: int, generator: Generator
+        self,
+        factors: Factors,
+        mechanism: str,
+        width: int,
+        members: int,
+        generator: Generator,
+        shared: int = 0,
+        loss: str = "nll",
     ) -> None:
         super().__init__()
-        self.factors, self.members = factors, members
+        self.factors, self.members, self.loss = factors, members, loss
         causes, effects = factors.causes, factors.effects
         self.features = Features(causes.levels)
         # A categorical column has a stay logit, and a logit for each value.
@@ -82,7 +97,7 @@ class WorldModel(nn.Module):
         for columns in effects.columns:
             self.first_output[columns] = sizes[columns].cumsum() - sizes[columns]
         self.outputs = int((self.first_output + sizes).max())
-        self.mechanisms = {"mlp": Perceptrons, "gru": Recurrent}[mechanism](
+        self.mechanisms = (Recurrent if mechanism == "gru" else partial(Perceptrons, shared=shared))(
             (len(effects.names), members),
             len(self.features),
             len(causes.levels),
@@ -94,11 +109,20 @@ class WorldModel(nn.Module):
             self.mechanisms.leak = LEAK
         self.register_buffer("joined", torch.zeros(len(effects.names), dtype=torch.bool))
         self.register_buffer("apart", torch.zeros_like(self.joined))
-        most = max(1, effects.levels[: factors.state_width].max())
+        most = effects.levels[: factors.state_width].max(initial=1)
         self.register_buffer("lasting", torch.zeros(factors.state_width, most, dtype=torch.bool))
         self.register_buffer("mask", torch.zeros(len(causes.names), len(effects.names)))
         self.register_buffer("shift", torch.zeros(2, len(effects.levels), 1))  # of the value, of the change
         self.register_buffer("scale", torch.ones(2, len(effects.levels), 1))
+        self.register_buffer("relative", torch.ones(len(effects.levels), 1))
+        self.register_load_state_dict_pre_hook(WorldModel._upgrade)
+
+    def _upgrade(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+        state.setdefault(f"{prefix}relative", torch.ones_like(self.relative))  # format 1 lacks it
+
+    def keep_changes_for_slow_columns(self) -> None:
+        """To predict a fast column's change, a network must cancel its past, which passes for an edge."""
+        self.relative = (self.scale[1] < SLOW * self.scale[0]).float()
 
     def set_graph(self, mask: np.ndarray) -> None:
         """Bodies, which are factors of several continuous columns, may also be kept apart.
@@ -191,7 +215,7 @@ class View:
         mask = (model.mask[..., None] if mask is None else mask)[:, self.effects].transpose(0, 1)
         network = model.mechanisms.bind(self.effects, self.used, self.owner, mask)
         keeps = mask[self.self_edges] * self.is_state
-        keeps_value, keeps_category = keeps[:split], keeps[split:]
+        keeps_value, keeps_category = keeps[:split] * model.relative[self.columns[:split]], keeps[split:]
         shift, scale = (
             (1 - keeps_value) * pair[0] + keeps_value * pair[1]
             for pair in (model.shift[:, self.columns[:split]], model.scale[:, self.columns[:split]])
@@ -236,25 +260,44 @@ class View:
         means = torch.addcmul(prediction.origin, prediction.scale, average(prediction.offset))
         if self.split == len(self.columns):
             return means
-        moves = prediction.moves() if moves is None else moves
-        chances = moves.scatter_add(1, prediction.current[:, None], average(prediction.stay)[:, None])
-        return torch.cat([means, chances.max(1).indices])
+        return torch.cat([means, prediction.chances(moves).max(1).indices])
+
+    def draw(self, prediction: Prediction, generator: Generator) -> Tensor:
+        """As `likeliest`, but a sample."""
+        values = self.likeliest(prediction)
+        noise = prediction.scale * average(prediction.log_noise).exp()
+        values[: self.split] += noise * torch.empty_like(noise).normal_(generator=generator)
+        if self.split < len(values):
+            chances = prediction.chances()
+            race = chances / torch.empty_like(chances).exponential_(generator=generator)
+            values[self.split :] = race.argmax(1)
+        return values
+
+    def errors(self, prediction: Prediction, targets: Tensor) -> Tensor:
+        """[members, continuous columns, rows], in units of `scale`; 0 where constant or unknown."""
+        targets, varies = targets.index_select(0, self.columns[: self.split]), prediction.scale > 0
+        gaps = (targets.nan_to_num() - prediction.origin) / prediction.scale.where(varies, 1)
+        return (gaps - prediction.offset) * (varies & ~targets.isnan())
 
     def log_likelihood(self, prediction: Prediction, targets: Tensor) -> tuple[Tensor, Tensor]:
         """For each [member, column, row]: the log-likelihood, and the stand-in that training climbs.
 
         A plain Gaussian likelihood gives up on hard rows by calling them noise. Weighing each by its noise
-        keeps them in play and leaves the optimum where it was (beta-NLL, Seitzer et al. 2022).
+        keeps them in play and leaves the optimum where it was (beta-NLL, Seitzer et al. 2022). Under the
+        loss "mse", the mean climbs minus half the squared error, and the noise is fitted to what that leaves.
         """
+        error = self.errors(prediction, targets) if self.split else targets
         targets = targets.index_select(0, self.columns)
         known, targets = ~targets.isnan(), targets.nan_to_num()
         exact, climbed = [], []
         if self.split:
             varies, log_noise = prediction.scale > 0, prediction.log_noise
             unit, noise = prediction.scale.where(varies, 1), log_noise.exp()
-            error = ((targets[: self.split] - prediction.origin) / unit - prediction.offset) / noise
-            exact.append((-0.5 * error.square() - log_noise - unit.log() - 0.5 * log(2 * pi)) * varies)
-            climbed.append(exact[-1] * noise.detach())
+            squared = self.model.loss == "mse"
+            misfit = -0.5 * ((error.detach() if squared else error) / noise).square()
+            exact.append((misfit - log_noise - unit.log() - 0.5 * log(2 * pi)) * varies)
+            weight = noise.detach()
+            climbed.append(exact[-1] * weight**2 - 0.5 * error.square() if squared else exact[-1] * weight)
             if self.apart is not None:
                 climbed[-1] = climbed[-1] - IDLENESS * self.apart * prediction.switched.abs().sum(0)
         if self.split < len(targets):
@@ -264,4 +307,4 @@ class View:
                 (prediction.leave * fresh + prediction.stay * (value == prediction.current) + 1e-30).log()
             )
             climbed.append(exact[-1])
-        return torch.cat(exact, 1).detach() * known, torch.cat(climbed, 1) * known
+        return torch.cat(exact, 1) * known, torch.cat(climbed, 1) * known

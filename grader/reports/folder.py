@@ -32,6 +32,16 @@ def flatten_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def read_graph_history(folder: Path) -> dict[int, set[tuple[str, str]]]:
+    """The edges of each new graph of an exploration, by the step at which it came."""
+    path = folder / "graph_history.json"
+    try:
+        graphs = json.loads(path.read_bytes()) if path.exists() else []
+        return {int(graph["env_steps"]): {(a, b) for a, b in graph["edges"]} for graph in graphs}
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"{path} is damaged: {error!r}") from error
+
+
 def read_curves(folder: Path) -> dict[str, Curve]:
     """Each measured column of `metrics.csv` against environment steps, or rounds where none were taken."""
     path = folder / "metrics.csv"

@@ -8,7 +8,7 @@ import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from grader.pictures import AS_TEXT, FAINT, INK
 
@@ -44,6 +44,28 @@ def embed_figure(figure: Figure) -> str:
     with matplotlib.rc_context({"svg.hashsalt": "grader", "svg.fonttype": "none"}):
         figure.savefig(buffer, format="svg", metadata={"Date": None})
     return embed(buffer.getvalue(), "image/svg+xml")
+
+
+def show_errors(axes: Axes, floor: float | None) -> None:
+    """Errors fall by orders of magnitude, and towards the noise floor if there is one."""
+    if floor is not None:
+        axes.axhline(floor, color=FAINT, lw=1, ls=(0, (4, 3)))
+        axes.annotate(
+            "noise floor",
+            (0.01, floor),
+            (0, 3),
+            axes.get_yaxis_transform(),
+            "offset points",
+            size=8,
+            color=FAINT,
+        )
+    lowest = axes.dataLim.y0
+    if 0 < 5 * lowest < axes.dataLim.y1:
+        axes.set_yscale("log")
+        decades = axes.dataLim.y1 > 300 * lowest
+        axes.yaxis.set_major_locator(LogLocator(subs=[1] if decades else [1, 2, 5]))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.minorticks_off()
 
 
 def new_chart(title: str, x_label: str) -> tuple[Figure, Axes]:

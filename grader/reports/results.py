@@ -14,6 +14,7 @@ from grader.reports.formats import from_csv, to_csv
 
 Row = dict[str, Any]
 CELL = ["env", "split", "method"]  # the runs of one cell differ only in their seeds
+OF_EXPLORING = ["noise_floor", "discovery_seconds"]  # a table may lack these
 MEASURES = [
     "success",
     "success_train",
@@ -26,6 +27,7 @@ MEASURES = [
     "env_steps",
     "train_seconds",
     "decision_ms",
+    *OF_EXPLORING,
 ]
 COLUMNS = [*CELL, "seed", "status", *MEASURES, "folder", "error"]
 
@@ -53,6 +55,7 @@ def write_results(root: Path, rows: Iterable[Row]) -> None:
 def read_results(path: Path) -> list[Row]:
     try:
         table = from_csv(path)
+        table = table.assign(**{name: "" for name in OF_EXPLORING if name not in table})
         if missing := [name for name in COLUMNS if name not in table]:
             raise ValueError(f"no column {missing[0]!r} lies between the commas of its first row")
         if strange := set(table["status"]) - {"finished", "failed", "unfinished"}:

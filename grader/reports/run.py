@@ -6,9 +6,9 @@ from typing import Any
 
 from grader.files import write_atomically
 from grader.graph import Graph
-from grader.pictures import draw_graph
-from grader.reports.folder import Curve, flatten_summary, read_curves, read_summary
-from grader.reports.page import COLOURS, embed, embed_figure, new_chart, number, render
+from grader.pictures import draw_graph, draw_history
+from grader.reports.folder import Curve, flatten_summary, read_curves, read_graph_history, read_summary
+from grader.reports.page import COLOURS, embed, embed_figure, new_chart, number, render, show_errors
 
 MAX_TABLE_ROWS = 300
 HEADLINES = {
@@ -20,9 +20,11 @@ HEADLINES = {
     "shd": "wrong edges",
     "f1": "graph F1",
     "prediction_error": "prediction error",
+    "noise_floor": "noise floor",
     "env_steps": "environment steps",
     "rows": "logged transitions",
     "train_seconds": "seconds of training",
+    "discovery_seconds": "seconds of discovery",
     "decision_ms": "ms a decision",
 }
 CHARTS = {
@@ -30,6 +32,7 @@ CHARTS = {
     "Return": {"return": "test phase", "return_train": "training phase", "episode_return": "while exploring"},
     "Graph": {"shd": "wrong edges", "edges": "edges"},
     "Prediction error": {"prediction_error": ""},
+    "Intrinsic reward, mean size": {"reward_surprise": "surprise", "reward_gain": "held-out gain"},
     "Bound": {"bound": "bound", "log_likelihood": "log-likelihood", "log_policy": "log-policy"},
     "KL of the graph from its prior": {"kl": ""},
 }
@@ -47,16 +50,18 @@ def write_run_report(folder: Path, summary: Mapping[str, Any] | None = None, out
         for path in (folder / "graph.json", folder / "true_graph.json")
     )
     drawn = {"Learned graph": graph, "True graph": truth} if graph else {}
+    history = read_graph_history(folder)
     episode, config = folder / "episode.gif", folder / "config.yaml"
     page = render(
         "run.html",
         title=summary.get("env") or folder.resolve().name,
-        details={key: summary[key] for key in ("split", "method", "seed") if key in summary},
+        details={key: summary[key] for key in ("mode", "split", "method", "seed") if key in summary},
         finished=bool(summary),
         headlines=headlines(summary),
         held_out=summary.get("held_out", {}),
         charts={title: _chart(title, curves) for title in CHARTS if CHARTS[title].keys() & curves},
         graphs={title: embed_figure(draw_graph(g, truth, title)) for title, g in drawn.items() if g},
+        history=embed_figure(draw_history(graph, history)) if graph and len(history) > 1 else None,
         edges=_notable_edges(graph, truth) if graph else [],
         max_edges=MAX_TABLE_ROWS,
         episode=embed(episode.read_bytes(), "image/gif") if episode.exists() else None,
@@ -71,7 +76,7 @@ def headlines(summary: dict[str, Any]) -> dict[str, str]:
         caption: f"{summary[key]:.2f}" if key.startswith(("success", "f1")) else number(summary[key])
         for key, caption in HEADLINES.items()
         if key in summary
-    }
+    } | {name.replace("_", " "): number(value) for name, value in summary.get("measures", {}).items()}
 
 
 def _chart(title: str, curves: dict[str, Curve]) -> str:
@@ -85,6 +90,8 @@ def _chart(title: str, curves: dict[str, Curve]) -> str:
             )
     if title == "Success":
         axes.set_ylim(-0.04, 1.04)
+    if title == "Prediction error":
+        show_errors(axes, curves["noise_floor"][1][-1] if "noise_floor" in curves else None)
     if len(CHARTS[title]) > 1:
         axes.legend(fontsize=8, edgecolor="none", framealpha=0.85).set_zorder(10)
     return embed_figure(figure)

@@ -25,12 +25,15 @@ def sections(runs: pd.DataFrame, cells: pd.DataFrame) -> list[Section]:
     """Those that have rows."""
     has_success = cells["success"].notna()
     model = {"shd": "wrong edges", "f1": "graph F1", "prediction_error": "prediction error"}
+    model |= {
+        "noise_floor": "noise floor",
+        "train_seconds": "training seconds",
+        "discovery_seconds": "in discovery",
+    }
     found = [
         Section("Success", f"{INTERVALS} {GAP}", _means(cells[has_success], _phases("success"))),
         Section("Return", f"{INTERVALS} {GAP}", _means(cells[~has_success], _phases("return"))),
-        Section(
-            "Graph, model and time", INTERVALS, _means(cells, model | {"train_seconds": "training seconds"})
-        ),
+        Section("Graph, model and time", INTERVALS, _means(cells, model)),
         _target(cells),
         _missing(runs),
     ]

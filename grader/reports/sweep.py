@@ -8,7 +8,7 @@ import pandas as pd
 from grader.files import write_atomically
 from grader.reports import formats
 from grader.reports.folder import Curve, read_curves, read_summary
-from grader.reports.page import COLOURS, embed_figure, new_chart, render
+from grader.reports.page import COLOURS, embed_figure, new_chart, render, show_errors
 from grader.reports.results import gather
 from grader.reports.run import write_run_report
 from grader.reports.sections import Section, held_out_section, sections
@@ -60,6 +60,8 @@ def _page(root: Path, runs: pd.DataFrame, tables: list[Section]) -> str:
         }
         measured = {key for curves in seeds.values() for curve in curves for key in curve}
         keys = [key for key in CURVES if key in measured and not (key == "return" and "success" in measured)]
+        if "discovery_seconds" in measured:  # an exploration is judged by its model first
+            keys.sort(key=lambda key: key not in ("prediction_error", "shd"))
         if charts := {CURVES[key]: _chart(key, seeds, colours) for key in keys[:3]}:
             panels.append(
                 {"title": f"{env}, {split}" if split else env, "methods": [*seeds], "charts": charts}
@@ -80,6 +82,11 @@ def _chart(key: str, seeds: dict[str, list[dict[str, Curve]]], colours: dict[str
             axes.fill_between(steps, low, high, color=colours[method], alpha=0.15, lw=0)
     if key.startswith("success"):
         axes.set_ylim(-0.04, 1.04)
+    if key == "prediction_error":
+        floors = [
+            run["noise_floor"][1][-1] for runs in seeds.values() for run in runs if "noise_floor" in run
+        ]
+        show_errors(axes, float(np.mean(floors)) if floors else None)
     return embed_figure(figure)
 
 

@@ -15,9 +15,10 @@ from grader.agent import Agent
 from grader.config import Config
 from grader.errors import InputError
 from grader.files import write_atomically
+from grader.replay import Replay
 from grader.task import Task
 
-FORMAT, KEY, NAME = 1, "grader", "last.ckpt"
+FORMAT, KEY, NAME = 2, "grader", "last.ckpt"
 
 
 def write(folder: Path, snapshot: Mapping[str, Any]) -> None:
@@ -61,7 +62,9 @@ def new_agent(task: Task, config: Config) -> Agent:
 
 def agent_of(snapshot: Mapping[str, Any]) -> Agent:
     plain = snapshot["agent"]
-    return new_agent(Task.from_plain(plain["task"]), Config.parse(plain["config"])).restore(plain)
+    agent = new_agent(Task.from_plain(plain["task"]), Config.parse(plain["config"])).restore(plain)
+    agent.replay = Replay.from_plain(snapshot["replay"])
+    return agent
 
 
 def load(path: str | Path, env: gymnasium.Env | None = None, reward: RewardFunction | None = None) -> Agent:

@@ -66,12 +66,10 @@ class RunFolder:
     def snapshot(self) -> dict[str, Any] | None:
         return checkpoint.read(self.path) if self.finished or (self.path / checkpoint.NAME).exists() else None
 
-    def save(
-        self, snapshot: Mapping[str, Any], history: Sequence[Mapping[str, float]], graph: Graph | None
-    ) -> None:
+    def save(self, snapshot: Mapping[str, Any], graph: Graph | None) -> None:
         """The checkpoint is the record; the other files are rewritten to match it."""
         checkpoint.write(self.path, snapshot)
-        text = io.StringIO()
+        text, history = io.StringIO(), snapshot["progress"]["history"]
         table = csv.DictWriter(
             text, list(dict.fromkeys(key for row in history for key in row)), lineterminator="\n"
         )
@@ -80,6 +78,8 @@ class RunFolder:
         write_atomically(self.path / "metrics.csv", text.getvalue())
         if graph is not None:
             graph.save(self.path / "graph.json")
+        if graphs := snapshot["progress"].get("graphs"):
+            write_atomically(self.path / "graph_history.json", json.dumps(graphs) + "\n")
 
     def finish(self, summary: Mapping[str, Any], truth: Graph | None, frames: Sequence[Image.Image]) -> None:
         """`summary.json` comes last, since it marks the run as finished."""

@@ -8,6 +8,8 @@ from grader.config import Config
 FORMAT = 1
 ALWAYS = ("env_steps", "train_seconds", "success", "success_train", "return", "return_train", "decision_ms")
 IF_MEASURED = ("prediction_error", "success_policy", "return_policy", "decision_ms_policy")
+IF_MEASURED += ("noise_floor", "discovery_seconds")
+MEASURE = "measure_"  # in `metrics.csv`, before the name of one of the environment's own measures
 
 
 def summarise(config: Config, history: Sequence[Mapping[str, float]]) -> dict[str, Any]:
@@ -16,17 +18,27 @@ def summarise(config: Config, history: Sequence[Mapping[str, float]]) -> dict[st
         "format": FORMAT,
         "env": config.task,
         "split": config.split,
+        "mode": config.mode,
         "method": config.method,
         "seed": config.seed,
     }
     summary |= {key: last.get(key) for key in ALWAYS} | {key: last[key] for key in IF_MEASURED if key in last}
+    if measures := {key.removeprefix(MEASURE): last[key] for key in last if key.startswith(MEASURE)}:
+        summary["measures"] = measures
     return summary | ({"graph": {"shd": last["shd"], "f1": last["f1"]}} if "shd" in last else {})
+
+
+def list_measures(measures: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in measures.items())
 
 
 def describe(summary: Mapping[str, Any]) -> str:
     lines = []
     if summary.get("env_steps"):
         lines.append(("Training", f"{summary['env_steps']:,} steps in {summary['train_seconds']:.1f} s"))
+    if summary.get("mode") == "explore" and "prediction_error" in summary:
+        floor = f" (noise floor {summary['noise_floor']:.4g})" if "noise_floor" in summary else ""
+        lines.append(("Error", f"{summary['prediction_error']:.4g} mean squared{floor}"))
     key, form = ("success", "{:.2f}") if summary.get("success") is not None else ("return", "{:.1f}")
     if summary.get(key) is not None:
         phases = {"": "test phase", "_train": "train phase"} if summary["split"] else {"": "agent"}
@@ -36,6 +48,8 @@ def describe(summary: Mapping[str, Any]) -> str:
         }
         shown = (f"{form.format(value)} ({label})" for label, value in parts.items() if value is not None)
         lines += [(key.title(), ", ".join(shown)), ("Decision", f"{summary['decision_ms']:.2f} ms")]
+    if measures := summary.get("measures"):
+        lines.append(("Measures", list_measures(measures)))
     if graph := summary.get("graph"):
         lines.append(
             (

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BeforeValidator, Field
 
-from grader.config import Config, resolve, splits_of
+from grader.config import Config, mode_of, resolve, splits_of
 from grader.errors import InputError, unknown
 from grader.settings import Settings
 
@@ -86,10 +86,14 @@ def make_grid(sources: Sequence[str], splits: str | None, methods: str | None, s
 def expand(grid: Grid, overrides: Mapping[str, Any]) -> tuple[list[Run], list[str]]:
     """Every run, its config checked, and a note for each split that an environment lacks."""
     runs, notes, offered = [], [], set(USUAL_SPLITS)
+    methods = [variant.get("method", label) for label, variant in (grid.methods or {}).items()]
+    if mode_of(methods) == "explore":  # so `random` and `oracle` explore too
+        overrides = {"mode": "explore", **overrides}
     for name, own in grid.envs.items():
         source = str(own.get("task", name))
         env = Path(name).stem if name.endswith((".yaml", ".yml")) else name
-        own = {key: value for key, value in own.items() if key != "task"}
+        offset = parse_seeds([own.get("seed_offset", 0)])[0]
+        own = {key: value for key, value in own.items() if key not in ("task", "seed_offset")}
         base = resolve(source, _combine(grid.settings, own, overrides))
         offered |= set(known := splits_of(base))
         splits: list[str | None] = [base.split]
@@ -107,7 +111,8 @@ def expand(grid: Grid, overrides: Mapping[str, Any]) -> tuple[list[Run], list[st
                 changes = {key: value for key, value in variant.items() if key not in ("method", "seeds")}
                 settings = _combine(grid.settings, own, changes, overrides)
                 for seed in parse_seeds(variant.get("seeds", grid.seeds)):
-                    chosen = settings | {"split": split, "method": variant.get("method", label), "seed": seed}
+                    method = variant.get("method", label)
+                    chosen = settings | {"split": split, "method": method, "seed": seed + offset}
                     runs.append(Run(env, label, source, chosen, resolve(source, chosen)))
                     if len(runs) > MAX_RUNS:
                         raise InputError(f"a sweep may have at most {MAX_RUNS:,} runs")

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +12,19 @@ import numpy as np
 
 from grader.acting.simulators import RewardFunction
 from grader.agent import Agent
-from grader.config import Config, resolve
+from grader.config import DENSE, Config, resolve
 from grader.errors import InputError
 from grader.graph import Graph, edge_mask
+from grader.imagined import Imagined
 from grader.making import EnvMaker, describe_function, import_function, name_of
 from grader.replay import Replay
-from grader.runs.checkpoint import new_agent
+from grader.runs.checkpoint import load, new_agent
 from grader.task import REWARD, TERMINATED, Task, attribute
+from grader.training.explorer import Explorer
 from grader.training.handover import inherit
 from grader.training.learner import Learner
 from grader.training.posterior import Posterior
+from grader.training.yardstick import Yardstick
 
 EnvSource = str | Path | Callable[..., Any]
 
@@ -97,6 +102,19 @@ def _true_graph(env: Any, task: Task) -> Graph | None:
 
 
 def assemble(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
+    learner = _learner_for(agent, make, truth)
+    if (inside := agent.config.inside) is not None:
+        dreamer = load(inside)
+        if dreamer.task.layout != agent.task.layout:
+            raise InputError(f"{inside} learned in an environment with other spaces")
+        dreamer.goal_test = agent.goal_test
+        if dreamer.aimless and agent.reward is None and agent.config.mode == "train":
+            raise InputError(f"{inside} explored with no reward, so give one to train for with --reward")
+        learner.practice = partial(Imagined, dreamer, agent.reward, max_steps=agent.task.time_limit)
+    return learner
+
+
+def _learner_for(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
     config, task = agent.config, agent.task
     if config.method == "model-free":
         from grader.model_free.learner import ModelFreeLearner  # needs an extra
@@ -105,19 +123,38 @@ def assemble(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
     logged, start = Replay.empty(task.factors, len(task.goal_levels)), None
     if config.start is not None:
         logged, start = inherit(config.start, task)
-    return Learner(agent, posterior_for(agent, start, truth), make, logged, truth)
+    posterior = posterior_for(agent, start, truth)
+    if config.mode == "train":
+        return Learner(agent, posterior, make, logged, truth)
+    return Explorer(agent, posterior, make, logged, _yardsticks(agent, make, truth))
+
+
+def _yardsticks(agent: Agent, make: EnvMaker, truth: Graph | None) -> dict[int, Yardstick]:
+    """By the step of an environment from which each holds. One that changes lists its `stages`."""
+    task, rows = agent.task, agent.config.evaluation.rows
+    with closing(make()) as env:
+        floor, stages = attribute(env, "noise_floor"), attribute(env, "stages")
+    if not isinstance(stages, Mapping) or callable(make.source) or len(stages) < 2:
+        return {0: Yardstick(task, make, rows, truth, floor)}
+    yardsticks = {}
+    for step, options in stages.items():
+        staged = replace(make, options={**make.options, **options})
+        with closing(staged()) as env:
+            yardsticks[step] = Yardstick(task, staged, rows, _true_graph(env, task), floor)
+    return yardsticks
 
 
 def posterior_for(agent: Agent, start: Graph | None, truth: Graph | None) -> Posterior:
     """Apply the method's own graph, or the one that the user gave."""
     config, task, fixed = agent.config, agent.task, None
+    dense = config.method in DENSE and (config.mode, config.method) != ("train", "random")
     if config.graph.file is not None:
-        if config.method in ("dense", "pets", "oracle"):
+        if dense or config.method == "oracle":
             raise InputError(f"the method {config.method} brings its own graph, so it takes no graph.file")
         start = Graph.load(config.graph.file)
         edge_mask(task.factors.causes.names, task.factors.effects.names, start.edges)  # refuses unknown names
         fixed = start if config.graph.fixed else None
-    if config.method in ("dense", "pets"):
+    if dense:
         fixed = Graph.certain(task.factors, True)
     elif config.method == "oracle":
         if truth is None:

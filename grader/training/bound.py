@@ -18,8 +18,16 @@ HIDING = 0.9  # the share of rows in which factors are hidden
 class Bound:
     """One round's data on the device, and the bound's terms on batches of it."""
 
-    def __init__(self, agent: Agent, posterior: Posterior, replay: Replay, lessons: list[np.ndarray]) -> None:
-        self.agent, self.posterior, self.rows = agent, posterior, len(replay)
+    def __init__(
+        self,
+        agent: Agent,
+        posterior: Posterior,
+        replay: Replay,
+        lessons: list[np.ndarray],
+        relaxed: bool = False,
+    ) -> None:
+        """If `relaxed`, the loss draws a graph for each row, and so has a gradient for the edges."""
+        self.agent, self.posterior, self.rows, self.relaxed = agent, posterior, len(replay), relaxed
         factors, graph, device = agent.task.factors, agent.graph, agent.device
         self.inputs, self.targets = (
             torch.tensor(a, device=device).float() for a in (replay.inputs, replay.targets)
@@ -46,13 +54,12 @@ class Bound:
 
     def loss(self, rows: Tensor, unbias: float, generator: Generator) -> Tensor:
         """Minus the bound on `rows`, which were drawn by `emphasis`; `unbias` from 0 to 1 undoes that."""
-        relaxed = self.posterior.logits is not None
-        masks = sample_masks(self.probability, len(rows), generator) if relaxed else None
+        masks = sample_masks(self.probability, len(rows), generator) if self.relaxed else None
         _, terms = self._likelihood(rows, masks, self._shown(len(rows), generator))
         gain = (terms.sum(1) * self.emphasis[rows] ** -unbias).mean()
         if self.lessons:
             gain = gain + self._log_policy(len(rows), generator)
-        return self._kl() - gain if relaxed else -gain
+        return self._kl() - gain if self.relaxed else -gain
 
     @torch.no_grad()
     def terms(self, generator: Generator, samples: int = 512) -> dict[str, float]:

@@ -24,11 +24,7 @@ class Save(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.is_global_zero:
             start = monotonic()
-            self.folder.save(
-                pl_module.snapshot(),
-                pl_module.history,
-                pl_module.agent.graph if pl_module.agent.fitted else None,
-            )
+            self.folder.save(pl_module.snapshot(), pl_module.agent.graph if pl_module.agent.fitted else None)
             self.next_save = start + 20 * (monotonic() - start)
 
 
@@ -68,7 +64,7 @@ class Progress(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
         latest = {key: value for row in pl_module.history for key, value in row.items()}
-        shown = ("edges", "success" if "success" in latest else "return")
+        shown = ["edges", *[key for key in ("success", "return", "prediction_error") if key in latest][:1]]
         self.bar.set_postfix({key: latest[key] for key in shown if key in latest}, refresh=False)
         self.bar.update(latest[self.unit] - self.bar.n)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from grader.acting.control import Chooser
 from grader.acting.envs import open_envs
 from grader.acting.goals import GoalTest
 from grader.acting.rollout import Episode, Move, Rollout
-from grader.agent import Chooser
 from grader.replay import Replay
 from grader.seeds import derive
 from grader.task import Task
@@ -41,12 +41,13 @@ class Collector:
         ranks: Ranks,
         saved: Mapping[int, Mapping[str, Any]],
         goal_test: GoalTest | None,
+        rewarded: bool = True,
     ) -> None:
         self.task, self.seed, self.ranks = task, seed, ranks
         envs = open_envs(make, max(1, ranks.count(count)), task.actions.decode(task.actions.low))
         self.started = [saved.get(self._in_run(slot), {}).get("started", 0) for slot in range(envs.size)]
         self.rollout = Rollout(
-            task, envs, self._next_number, lambda number: derive(seed, "train", number), goal_test
+            task, envs, self._next_number, lambda number: derive(seed, "train", number), goal_test, rewarded
         )
         for slot in range(0 if envs.in_lockstep else envs.size):
             if (episode := saved.get(self._in_run(slot), {}).get("episode")) is not None:

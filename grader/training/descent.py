@@ -18,27 +18,31 @@ if TYPE_CHECKING:
 
 DECAY_TURN = 8  # updates between steps of weight decay
 EDGE_TURN, EDGE_RATE = 4, 0.2  # with the gradient posterior, every fourth update moves the edges
+SETTLED = 7 / 8  # of the run; after it, the networks learn under the very graph that they will predict with
 POOR_FIT = 0.5  # a share of variance
 
 
 def descend(learner: "Learner", turn: int, backups: Backups | None) -> dict[str, float]:
     """Returns the bound's terms afterwards."""
     agent, schedule, settings, device = learner.agent, learner.schedule, learner.config.model, learner.device
-    bound = Bound(
-        agent, learner.posterior, learner.replay, _prepare(agent, learner.replay, learner.imagined, turn)
-    )
+    replay = learner.training_rows(turn)
+    relaxed = learner.posterior.logits is not None and turn < SETTLED * schedule.rounds
+    bound = Bound(agent, learner.posterior, replay, _prepare(agent, replay, learner.imagined, turn), relaxed)
+    if (relaxed or not learner.rewarded) and turn <= (1 - SETTLED) * schedule.rounds:
+        agent.model.keep_changes_for_slow_columns()
     generator, updates = learner.generator("update", turn), schedule.updates_in(turn)
     size, progress = max(1, learner.ranks.count(settings.batch)), (turn + 1) / schedule.rounds
     some_idle = (
         (agent.policy and not bound.lessons) or (agent.critic and not backups) or not agent.graph.edges
     )
+    some_idle = some_idle or (learner.posterior.logits is not None and not relaxed)
     cumulative = bound.emphasis.double().cumsum(0)
     optimizer: Any = learner.optimizers()
     *networks, edges = optimizer.param_groups
     for update in range(updates):
-        rate = settings.learning_rate * schedule.pace(turn, update / updates)
-        edges_turn = learner.posterior.logits is not None and update % EDGE_TURN == EDGE_TURN - 1
-        edges["lr"] = EDGE_RATE if edges_turn else 0.0
+        pace = schedule.pace(turn, update / updates)
+        rate, edges_turn = settings.learning_rate * pace, relaxed and update % EDGE_TURN == EDGE_TURN - 1
+        edges["lr"] = EDGE_RATE * pace * edges_turn
         for group in networks:
             group["lr"] = 0.0 if edges_turn else rate
         draws = torch.rand(size, generator=generator, device=device, dtype=torch.float64)

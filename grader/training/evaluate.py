@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from copy import copy
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from grader.acting.simulators import RewardFunction
 from grader.agent import Agent
 from grader.errors import InputError, unknown
 from grader.making import EnvMaker, import_function
 from grader.runs.checkpoint import load
 from grader.threads import torch_threads
 from grader.training.scoring import score
+from grader.training.yardstick import Yardstick
 
 
 def evaluate(
@@ -23,8 +26,13 @@ def evaluate(
     plan: bool = True,
     seed: int | None = None,
     env: str | Callable[..., Any] | None = None,
+    reward: RewardFunction | str | None = None,
 ) -> dict[str, Any]:
-    """Mean success and return in the run's own environment, or in `env`: an id, or a function to make it."""
+    """Mean success and return in the run's own environment, or in `env`: an id, or a function to make it.
+
+    The agent plans for `reward`, if one is given. One that explored also reports its prediction error, and
+    only that if it has nothing to seek.
+    """
     if episodes < 1:
         raise InputError(f"episodes must be at least 1, got {episodes}")
     if phase not in ("train", "test"):
@@ -34,16 +42,22 @@ def evaluate(
     if (source := env or config.task) is None:
         raise InputError("this run names no environment; give one with --env, or env= in Python")
     if not isinstance(run, Agent):
-        for name in (None if env else config.task, config.reward):
+        for name in (None if env else config.task, None if reward else config.reward):
             _refuse_code_in(Path(run), name or "")
-    if config.reward and agent.reward is None:
-        agent.seek(import_function(config.reward))
+    if reward is not None and not (agent.fitted and plan):
+        raise InputError("only planning through a world model can seek a new reward")
+    if reward := reward or agent.reward or config.reward:
+        agent = copy(agent)  # the caller's agent keeps its own aim
+        agent.seek(reward if callable(reward) else import_function(reward))
     make = EnvMaker(source, config.env, split or config.split)
     with closing(make(phase)) as sample:
         sample.reset(seed=config.seed)  # compute_reward may read what reset sets
         agent.attach(sample)
     with torch_threads(config.threads):
-        result = score(agent, make, phase, episodes, config.seed if seed is None else seed, plan)
+        seed = config.seed if seed is None else seed
+        result = {} if agent.aimless else score(agent, make, phase, episodes, seed, plan)
+        if config.mode == "explore":
+            result["prediction_error"] = Yardstick(agent.task, make, config.evaluation.rows).error(agent)
     return {
         "env": source if isinstance(source, str) else None,
         "split": make.split,

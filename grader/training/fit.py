@@ -22,6 +22,7 @@ from grader.training.train import run
 
 HELD_OUT_SHARE = 0.2
 FEWEST_ROWS = 20
+NEED_ENVIRONMENT = {"steps", "start", "inside", "task", "split", "env", "reward", "policy"}
 
 
 def fit(
@@ -46,7 +47,9 @@ def fit(
     if len(data) < FEWEST_ROWS:
         raise InputError(f"a model needs at least {FEWEST_ROWS} steps, and this log has {len(data)}")
     asked = resolve(None, options)
-    if needless := {"steps", "start", "task", "split", "env", "reward", "policy"} & asked.model_fields_set:
+    if asked.mode == "explore" or asked.method in ("oracle", "offline", "model-free", "random"):
+        raise InputError(f"the method {asked.method} needs an environment; use grader {asked.mode}")
+    if needless := NEED_ENVIRONMENT & asked.model_fields_set:
         raise InputError(f"{min(needless)} needs an environment, so fit does not take it; see loop.updates")
     rules = {
         "graph.require": [*asked.graph.require, *require],
@@ -57,8 +60,6 @@ def fit(
     )
     implied = {"steps": 0, "policy.enabled": False, "planner.value": False, "log": fingerprint.hexdigest()}
     config = resolve(None, options | rules | implied)
-    if config.method in ("oracle", "offline", "model-free", "random"):
-        raise InputError(f"the method {config.method} needs an environment; use grader train")
 
     agent = Agent(Task(log.states, log.actions, None, data.factors), config)
     targets = np.pad(data.targets, [(0, 0), (0, 2)], constant_values=np.nan)  # no reward, no termination

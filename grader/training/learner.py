@@ -1,6 +1,6 @@
 """GRADER's alternation as a LightningModule. One training step is one whole round."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 from torch import Generator
 from torch.utils.data import DataLoader
 
-from grader.acting.goals import Goal
+from grader.acting.goals import Goal, GoalTest
 from grader.agent import Agent
 from grader.errors import InputError
 from grader.graph import Graph
@@ -20,8 +20,8 @@ from grader.replay import Replay
 from grader.runs.checkpoint import FORMAT, KEY, check_format
 from grader.seeds import derive
 from grader.task import ACHIEVED, Task
-from grader.training import exploring, lessons
-from grader.training.collector import Collector
+from grader.training import choosers, lessons
+from grader.training.collector import Collector, Harvest
 from grader.training.descent import descend
 from grader.training.posterior import Posterior
 from grader.training.ranks import Ranks
@@ -42,6 +42,9 @@ class Learner(lightning.LightningModule):
     weights. `truth` only scores the graph.
     """
 
+    rewarded = True
+    progress: tuple[str, ...] = ("history", "slots", "env_steps", "rows_at_graph", "success_ends_episode")
+
     def __init__(
         self, agent: Agent, posterior: Posterior, make: EnvMaker | None, logged: Replay, truth: Graph | None
     ) -> None:
@@ -49,6 +52,7 @@ class Learner(lightning.LightningModule):
         self.automatic_optimization = False
         self.agent, self.posterior, self.make, self.truth = agent, posterior, make, truth
         self.config, self.task = agent.config, agent.task
+        self.practice: Callable[[], Any] | None = make and partial(make, "train")
         self.schedule = Schedule.of(self.config, self.task, len(logged))
         self.replay, self.logged_rows = logged, len(logged)
         self.imagined = np.zeros(
@@ -65,6 +69,14 @@ class Learner(lightning.LightningModule):
     @property
     def finished(self) -> bool:
         return len(self.history) >= self.schedule.rounds
+
+    @property
+    def replay(self) -> Replay:
+        return self.agent.replay
+
+    @replay.setter
+    def replay(self, replay: Replay) -> None:
+        self.agent.replay = replay
 
     @property
     def _can_plan(self) -> bool:
@@ -89,15 +101,16 @@ class Learner(lightning.LightningModule):
 
     def on_train_start(self) -> None:
         self.ranks = Ranks(self.global_rank, self.trainer.world_size)
-        if self.make is not None:
+        if self.practice is not None:
             self._collector = Collector(
                 self.task,
-                partial(self.make, "train"),
+                self.practice,
                 self.schedule.envs,
                 self.config.seed,
                 self.ranks,
                 self.slots,
-                self.agent.goal_test,
+                self.agent.goal_test if self.rewarded else None,
+                self.rewarded,
             )
             if (
                 size := self._collector.rollout.envs.size
@@ -112,7 +125,7 @@ class Learner(lightning.LightningModule):
         turn, start = len(self.history), perf_counter()
         with torch.autocast(self.device.type, enabled=False):  # mixed precision is for the gradient steps
             metrics = self.collect(turn)
-            if len(self.replay) and self.config.method != "random":
+            if len(self.replay) and (self.config.mode, self.config.method) != ("train", "random"):
                 backups = self._backups(turn)  # while the weights still suit the graph
                 self.update_graph(turn)
                 metrics |= self.update_networks(turn, backups)
@@ -134,47 +147,57 @@ class Learner(lightning.LightningModule):
         """Act in every rank's environments, and pool the steps."""
         if self._collector is None:
             return {}
-        agent, loop, ranks = self.agent, self.config.loop, self.ranks
-        steps = ranks.count(self.schedule.steps_by(turn + 1) - self.env_steps)
-        generator, seed = self.generator("plan", turn), derive(self.config.seed, "collect", turn, ranks.rank)
-        random, imagined = agent.random_chooser(generator), self.imagined[:0]
-        if not self._can_plan or self._gathering_offline(turn):
-            harvest = self._collector.collect(steps, random, random, 1, seed)
-        elif self._groping(turn):
-            imitator = exploring.imitator(agent, self.replay, random)
-            harvest = self._collector.collect(steps, imitator, random, loop.random_actions, seed)
-        else:
-            explorer = exploring.explorer(agent, self.replay, turn / self.schedule.rounds, generator)
-            plan = exploring.roaming(agent, explorer)
-            harvest = self._collector.collect(steps, plan, random, loop.random_actions, seed)
-            if agent.policy is not None:
-                imagined = lessons.from_imagination(
-                    agent, self.replay, explorer, steps, np.random.default_rng(seed)
-                )
-        harvests, dreams = zip(*ranks.gather((harvest, imagined)), strict=True)
+        steps = self.ranks.count(self.schedule.steps_by(turn + 1) - self.env_steps)
+        seed = derive(self.config.seed, "collect", turn, self.ranks.rank)
+        harvests, dreams = zip(*self.ranks.gather(self.act(self._collector, turn, steps, seed)), strict=True)
 
         fresh = Replay.join([harvest.steps for harvest in harvests])
         self.env_steps += len(fresh)
-        self.replay = Replay.join([self.replay, fresh]).take(slice(-loop.replay, None))
+        self.replay = Replay.join([self.replay, fresh]).take(slice(-self.config.loop.replay, None))
         kept = IMAGINED_LESSONS if self.task.goals else len(self.replay) // 10
         self.imagined = np.concatenate([self.imagined, *dreams], dtype=np.float32)[-max(1, kept) :]
         self.success_ends_episode &= not any(harvest.went_on_after_success for harvest in harvests)
         for harvest in harvests:
             self.slots |= harvest.slots
         returns = [value for harvest in harvests for value in harvest.returns]
-        metrics = {"episode_return": float(np.mean(returns))} if returns else {}
-        if len(fresh) and (forecast := self.test_model(fresh)) is not None:
-            metrics["prediction_error"] = self.error_of(forecast, fresh)
-        return metrics
+        metrics = {"episode_return": float(np.mean(returns))} if returns and self.rewarded else {}
+        return metrics | (self.take_in(fresh, turn) if len(fresh) else {})
+
+    def act(self, collector: Collector, turn: int, steps: int, seed: int) -> tuple[Harvest, np.ndarray]:
+        """This rank's steps, and lessons for the policy from plans in the model."""
+        agent, generator, share = self.agent, self.generator("plan", turn), self.config.loop.random_actions
+        random, imagined = agent.random_chooser(generator), self.imagined[:0]
+        if not self._can_plan or self._gathering_offline(turn):
+            return collector.collect(steps, random, random, 1, seed), imagined
+        if self._groping(turn):
+            imitator = choosers.imitator(agent, self.replay, random)
+            return collector.collect(steps, imitator, random, share, seed), imagined
+        explorer = choosers.explorer(agent, self.replay, turn / self.schedule.rounds, generator)
+        harvest = collector.collect(steps, choosers.roaming(agent, explorer), random, share, seed)
+        if agent.policy is not None:
+            imagined = lessons.from_imagination(
+                agent, self.replay, explorer, steps, np.random.default_rng(seed)
+            )
+        return harvest, imagined
+
+    def take_in(self, fresh: Replay, turn: int) -> dict[str, float]:
+        """Use the round's steps, which end the replay, while the model has not yet learned from them."""
+        forecast = self.test_model(fresh)
+        return {} if forecast is None else {"prediction_error": self.error_of(forecast, fresh)}
+
+    def training_rows(self, turn: int) -> Replay:
+        return self.replay
+
+    def learn_goal(self, test: GoalTest | None) -> None:
+        online, width = self.replay.online(), self.task.factors.state_width
+        if self.task.goals is not None and len(online):
+            states = np.concatenate([online.inputs[:, :width], online.targets[:, :width]])
+            levels = self.task.factors.effects.levels[:width]
+            self.agent.goal = Goal.learn(states, online.goals, levels, test, self.success_ends_episode)
 
     def update_graph(self, turn: int) -> None:
         agent, task, online = self.agent, self.task, self.replay.online()
-        if agent.goal_test is not None and len(online):
-            states = np.concatenate(
-                [rows[:, : task.factors.state_width] for rows in (online.inputs, online.targets)]
-            )
-            levels = task.factors.effects.levels[: states.shape[1]]
-            agent.goal = Goal.learn(states, online.goals, levels, agent.goal_test, self.success_ends_episode)
+        self.learn_goal(agent.goal_test if self.rewarded else None)
         nodes = task.factors.select(self._nodes(online))
         if ACHIEVED in nodes.causes.names:
             self.replay = online  # a log does not record it
@@ -182,11 +205,14 @@ class Learner(lightning.LightningModule):
         if self.posterior.logits is not None:
             graph = self.posterior.by_gradient(nodes)
         elif graph.effects != agent.graph.effects or self._graph_is_due(turn, rows):
-            graph = self.posterior.by_evidence(self.replay, graph, self.device, self.ranks)
+            graph = self.discover(graph, turn)
             self.rows_at_graph = rows
             if agent.fitted and rows > WARM_ROWS:
                 agent.model.forget_absent()
         agent.set_graph(graph)
+
+    def discover(self, previous: Graph, turn: int) -> Graph:
+        return self.posterior.by_evidence(self.replay, previous, self.device, self.ranks)
 
     def update_networks(self, turn: int, backups: Backups | None) -> dict[str, float]:
         agent = self.agent
@@ -204,7 +230,7 @@ class Learner(lightning.LightningModule):
         metrics: dict[str, float] = {"edges": len(agent.graph.edges)} if agent.fitted else {}
         if agent.fitted and self.truth is not None:
             metrics |= {key: agent.graph.compare(self.truth)[key] for key in ("shd", "f1")}
-        if self.make is not None and (episodes := self.schedule.episodes_after(done)):
+        if self.make is not None and not agent.aimless and (episodes := self.schedule.episodes_after(done)):
             metrics |= score_phases(agent, self.make, episodes, done == self.schedule.rounds, self.ranks)
         return metrics
 
@@ -221,7 +247,7 @@ class Learner(lightning.LightningModule):
             "optimizer": self._optimizer.state_dict(),
             "replay": self.replay.to_plain(),
             "imagined": torch.tensor(self.imagined),
-            "progress": {name: getattr(self, name) for name in _PROGRESS},
+            "progress": {name: getattr(self, name) for name in self.progress},
         }
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
@@ -234,7 +260,7 @@ class Learner(lightning.LightningModule):
         self.posterior.load_state_dict(snapshot["posterior"])
         self._optimizer_state = snapshot["optimizer"]
         self.replay, self.imagined = Replay.from_plain(snapshot["replay"]), snapshot["imagined"].cpu().numpy()
-        for name in _PROGRESS:
+        for name in self.progress:
             setattr(self, name, snapshot["progress"][name])
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -266,7 +292,7 @@ class Learner(lightning.LightningModule):
         return self.config.method == "offline" and turn < OFFLINE_SHARE * self.schedule.rounds
 
     def _groping(self, turn: int) -> bool:
-        return 2 * turn < self.schedule.rounds and exploring.is_groping(self.agent, self.replay)
+        return 2 * turn < self.schedule.rounds and choosers.is_groping(self.agent, self.replay)
 
     def _graph_is_due(self, turn: int, rows: int) -> bool:
         if self.config.method == "offline":
@@ -295,6 +321,3 @@ class Learner(lightning.LightningModule):
 
     def generator(self, purpose: str, turn: int) -> Generator:
         return Generator(self.device).manual_seed(derive(self.config.seed, purpose, turn, self.ranks.rank))
-
-
-_PROGRESS = ("history", "slots", "env_steps", "rows_at_graph", "success_ends_episode")

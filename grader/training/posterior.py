@@ -70,7 +70,7 @@ class Posterior(nn.Module):
                     rows, self.settings, seed=self.seed, start=previous, effects=mine, device=device, **rules
                 )
                 found.append((mine, graph))
-        graph = self._ruled(previous, data.factors)
+        graph = self.obeying_rules(previous, data.factors)
         probability, evidence, marks, info = (
             graph.probability.copy(),
             graph.evidence.copy(),
@@ -95,13 +95,13 @@ class Posterior(nn.Module):
         graph = Graph(
             self.factors.causes.names, self.factors.effects.names, logits.sigmoid().numpy(), evidence
         )
-        return self._ruled(graph, nodes)
+        return self.obeying_rules(graph, nodes)
 
     def free(self, nodes: Factors) -> np.ndarray:
         """Which edges the data decides, over all of the model's factors."""
         return Graph.certain(nodes, True).over(self.factors).mask & ~self.required & ~self.forbidden
 
-    def _ruled(self, graph: Graph, nodes: Factors) -> Graph:
+    def obeying_rules(self, graph: Graph, nodes: Factors) -> Graph:
         graph = graph.over(self.factors)
         marks = {**graph.marks, **{edge: (rule, "") for rule, edges in self.ruled.items() for edge in edges}}
         probability = np.where(self.required | self.forbidden, self.required, graph.probability)

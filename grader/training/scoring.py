@@ -14,7 +14,9 @@ from grader.acting.envs import Separate, open_envs
 from grader.acting.rollout import Episode, Rollout
 from grader.agent import Agent
 from grader.making import EnvMaker
+from grader.runs.summary import MEASURE
 from grader.seeds import derive
+from grader.task import attribute
 from grader.training.ranks import Ranks
 
 ENVS_AT_ONCE = 25
@@ -30,7 +32,7 @@ def score(
     plan: bool = True,
     ranks: Ranks | None = None,
 ) -> dict[str, Any]:
-    """Mean success and return. Each episode runs once, on one rank."""
+    """Mean success and return, and the environment's own `measures`. Each episode runs once, on one rank."""
     ranks = ranks or Ranks()
     numbers = iter(ranks.share(range(episodes)))
     choose, seconds = agent.chooser(derive(seed, phase, ranks.rank), plan), 0.0
@@ -50,22 +52,29 @@ def score(
         agent.task, envs, lambda _: next(numbers, None), partial(derive, seed, phase), agent.goal_test
     )
     results = []
+    names = attribute(envs.envs[0], "measures") if isinstance(envs, Separate) and envs.size else None
     try:
         while moves := rollout.advance(timed, envs.size):
-            results += [
-                (e.success, e.total_reward, e.elapsed) for e in (move.episode for move in moves) if e.over
-            ]
+            for episode in (move.episode for move in moves if move.episode.over):
+                own = {name: episode.info[name] for name in names} if isinstance(names, tuple) else {}
+                results.append((episode.success, episode.total_reward, episode.elapsed, own))
     finally:
         envs.close()
     shares = ranks.gather((results, seconds))
-    successes, returns, lengths = zip(*(result for share, _ in shares for result in share), strict=True)
+    successes, returns, lengths, measures = zip(
+        *(result for share, _ in shares for result in share), strict=True
+    )
     return {
         "episodes": len(returns),
         "success": None if set(successes) == {None} else sum(map(bool, successes)) / len(successes),
         "return": float(np.mean(returns)),
         "length": float(np.mean(lengths)),
         "decision_ms": 1000 * sum(spent for _, spent in shares) / sum(lengths),
-    }
+    } | (
+        {"measures": {n: float(np.mean([m[n] for m in measures])) for n in measures[0]}}
+        if measures[0]
+        else {}
+    )
 
 
 def score_phases(agent: Agent, make: EnvMaker, episodes: int, final: bool, ranks: Ranks) -> dict[str, float]:
@@ -78,6 +87,7 @@ def score_phases(agent: Agent, make: EnvMaker, episodes: int, final: bool, ranks
     metrics = {
         key + suffix: result[key] for suffix, result in results.items() for key in ("success", "return")
     }
+    metrics |= {MEASURE + name: value for name, value in results[""].get("measures", {}).items()}
     if final:
         metrics |= {f"decision_ms{s}": results[s]["decision_ms"] for s in ("", "_policy") if s in results}
     return {key: value for key, value in metrics.items() if value is not None}

@@ -42,6 +42,14 @@ def train(
     return run(assemble(agent, make, truth), out, callbacks, progress)
 
 
+def explore(env: EnvSource, **arguments: Any) -> Agent:
+    """Learn a graph and a world model with no task, and never read the reward. It takes what `train` does.
+
+    The agent then plans zero-shot: for its environment's goals, a stated goal, or a reward function.
+    """
+    return train(env, **{"mode": "explore"} | arguments)
+
+
 def run(learner: Learner, out: str | Path | None, callbacks: Sequence[Callback], progress: bool) -> Agent:
     agent, config = learner.agent, learner.config
     folder, stop = None if out is None else RunFolder(out), StopOnSignal()
@@ -71,6 +79,7 @@ def run(learner: Learner, out: str | Path | None, callbacks: Sequence[Callback],
             return agent  # a callback stopped it, and the run can still be resumed
         agent.summary = summarise(config, learner.history) | learner.findings()
         if folder and leads:
-            folder.save(learner.snapshot(), learner.history, agent.graph if agent.fitted else None)
-            folder.finish(agent.summary, learner.truth, film(agent, learner.make) if learner.make else [])
+            folder.save(learner.snapshot(), agent.graph if agent.fitted else None)
+            frames = film(agent, learner.make) if learner.make and not agent.aimless else []
+            folder.finish(agent.summary, learner.truth, frames)
     return agent

@@ -20,6 +20,7 @@ BANNED = {
     "grader/discovery": ("grader.environments", "grader.acting", "grader.models", *LIGHTNING),
     "grader/models": ("grader.environments", "grader.acting", "grader.planners", *LIGHTNING),
     "grader/acting": ("grader.environments", "grader.agent", *LIGHTNING),
+    "grader/exploration": ("grader.environments", *LIGHTNING),
     "grader/training": ("grader.environments", "grader.cli", "grader.sweeps"),
 }
 

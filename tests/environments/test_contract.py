@@ -143,7 +143,7 @@ def test_a_bad_action_is_refused(name):
         ("Synthetic", {"kind": "non-linear"}, "did you mean 'nonlinear'"),
         ("Synthetic", {"density": 20}, "density must be"),
         ("Synthetic", {"action_levels": 1}, "action_levels must be"),
-        ("Synthetic", {"change_at": 0}, "change_at must be"),
+        ("Synthetic", {"change_at": -1}, "change_at must be"),
         ("Traffic", {"controller": "actuate"}, "did you mean 'actuated'"),
         ("Traffic", {"max_steps": 0}, "max_steps must be"),
     ],

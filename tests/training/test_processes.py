@@ -34,12 +34,16 @@ from grader.training.scoring import score
 
 class Record(Callback):
     def on_train_end(self, trainer, learner):
-        episodes = score(learner.agent, learner.make, "test", 7, 0, ranks=learner.ranks)["episodes"]
-        torch.save(learner.snapshot() | {"episodes": episodes}, f"{sys.argv[1]}/rank{trainer.global_rank}.pt")
+        agent, name = learner.agent, learner.config.method
+        episodes = agent.aimless or score(agent, learner.make, "test", 7, 0, ranks=learner.ranks)["episodes"]
+        torch.save(learner.snapshot() | {"episodes": episodes}, f"{sys.argv[1]}/{name}{trainer.global_rank}.pt")
 
 length = 11 if int(os.environ["RANK"]) else 3
 out = f"{sys.argv[1]}/run"
 grader.train(lambda: toys.Clock([length]), steps=161, out=out, callbacks=[Record()], **toys.QUICK)
+for method in ("causal", "cdl", "asr"):
+    small = {"steps": 200, "loop": {"rounds": 8, "updates": 30}}
+    grader.explore("synthetic-linear", method=method, callbacks=[Record()], **small)
 """
 
 
@@ -115,10 +119,11 @@ def test_two_nodes_with_unequal_episodes_share_everything_but_their_environments
     nodes = [start(*launch, f"--node-rank={node}", tmp_path / "ranks.py", tmp_path) for node in range(2)]
     for code, errors in map(finish, nodes):
         assert code == 0, errors
-    first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in range(2))
-    torch.testing.assert_close(first["agent"]["weights"], second["agent"]["weights"], rtol=0, atol=0)
-    torch.testing.assert_close(first["replay"], second["replay"], rtol=0, atol=0)
-    assert first["agent"]["graph"] == second["agent"]["graph"]
+    for method in ("causal", "cdl", "asr", "grader"):
+        first, second = (torch.load(tmp_path / f"{method}{rank}.pt") for rank in range(2))
+        torch.testing.assert_close(first["agent"]["weights"], second["agent"]["weights"], rtol=0, atol=0)
+        torch.testing.assert_close(first["replay"], second["replay"], rtol=0, atol=0)
+        assert first["agent"]["graph"] == second["agent"]["graph"]
     assert first["episodes"] == second["episodes"] == 7
     rank, times = first["replay"]["episodes"] % 2, first["replay"]["targets"][:, 0]
     assert (len(times), times[rank == 0].max(), times[rank == 1].max()) == (161, 3, 11)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Generator
 
-from grader.acting.control import Controller, Planning
-from grader.agent import Agent, Chooser
+from grader.acting.control import Chooser, Controller, Planning
+from grader.agent import Agent
 from grader.replay import Replay
 from grader.seeds import derive
 

@@ -1,0 +1,69 @@
+"""Noticing that a mechanism has changed.
+
+Two signs must agree, for two windows of steps running. The errors on fresh steps jump, which new ground
+causes too. And the model cannot fit those steps as it does the old ones, which overfitting causes too.
+"""
+
+import torch
+from torch import Tensor
+
+from grader.exploration.losses import Rows
+from grader.models.world import View
+
+FEWEST_ROWS, MOST_OLD_ROWS = 40, 2048
+WINDOWS_KEPT = 8
+USUAL = 0.8  # an error above this quantile of the earlier ones is a miss
+GAUSSIAN = 1.28  # that quantile of the model's own noise
+ALARM = 0.55  # a share of misses
+WIDESPREAD = 0.25  # if this share of the columns has changed, the rest are taken to have changed too
+
+
+class ChangeWatch:
+    def __init__(self, width: int) -> None:
+        self.forecast_errors = torch.zeros(
+            width, 0
+        )  # [state columns, steps], each before it was learned from
+
+    @torch.no_grad()
+    def changed(self, view: View, rows: Rows, fresh: int) -> list[int]:
+        """The state columns that have changed. The last `fresh` of `rows` are new to the model."""
+        count, window = rows[0].shape[1], max(fresh, FEWEST_ROWS)
+        old = max(0, count - 2 * window)
+        picked = [*range(0, old, old // MOST_OLD_ROWS + 1), *range(old, count)]
+        errors, surprises = self._errors(view, rows[0][:, picked], rows[1][:, picked])
+        history = torch.cat([self.forecast_errors, errors[:, -fresh:]], 1)
+        self.forecast_errors = history = history[:, -WINDOWS_KEPT * window :]
+        if min(history.shape[1], count) < 4 * window:
+            return []
+        alarms = _jumped(history, window, 0) & _jumped(surprises, window, GAUSSIAN)
+        if alarms.sum() >= max(2, WIDESPREAD * len(alarms)):
+            alarms[:] = True
+        if alarms.any():
+            self.forecast_errors = history[:, :0]
+        return alarms.nonzero()[:, 0].tolist()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"forecast_errors": self.forecast_errors.clone()}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self.forecast_errors = state["forecast_errors"].cpu()
+
+    def _errors(self, view: View, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """For each state column and row: the error's size, and that in units of the model's noise."""
+        prediction = view.bind()(inputs)
+        gaps = (view.likeliest(prediction) - targets[view.columns]).abs()
+        gaps[view.split :] = 2 * GAUSSIAN * gaps[view.split :].clamp(max=1)
+        noise = torch.ones_like(gaps)
+        noise[: view.split] = (prediction.scale * prediction.log_noise.mean(0).exp()).clamp(min=1e-30)
+        plain, relative = (
+            torch.zeros_like(targets).index_copy(0, view.columns, sizes)[: len(self.forecast_errors)].cpu()
+            for sizes in (gaps, gaps / noise)
+        )
+        return plain, relative
+
+
+def _jumped(errors: Tensor, window: int, least: float) -> Tensor:
+    """For each column, whether both of the last two windows are mostly misses."""
+    before, *recent = errors.tensor_split([-2 * window, -window], 1)
+    bar = before.nanquantile(USUAL, 1, keepdim=True).clamp(min=least)
+    return torch.stack([(part > bar).float().mean(1) > ALARM for part in recent]).all(0)

@@ -1,0 +1,51 @@
+"""The model's loss on each row, as a function of its weights, and the intrinsic reward made from it."""
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, grad, jvp
+
+from grader.models.world import View
+
+Weights = dict[str, Tensor]
+Rows = tuple[Tensor, Tensor]  # inputs and targets, each [columns, rows]
+
+
+class RowLosses(nn.Module):
+    """Summed over columns: half the squared error, in units of each column's spread, or the negative
+    log-likelihood. A categorical column's error is the chance that the model gave to the other values.
+    """
+
+    def __init__(self, view: View, kind: str = "mse") -> None:
+        super().__init__()
+        self.model, self.view, self.kind = view.model, view, kind
+
+    @property
+    def weights(self) -> Weights:
+        return {name: weight.detach() for name, weight in self.named_parameters()}
+
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        view = self.view
+        prediction = view.bind()(inputs)
+        likelihood = view.log_likelihood(prediction, targets)[0]
+        if self.kind == "nll":
+            return -likelihood.sum(1).mean(0)
+        errors = torch.cat([view.errors(prediction, targets), 1 - likelihood[:, view.split :].exp()], 1)
+        return 0.5 * errors.square().sum(1).mean(0)
+
+    def at(self, weights: Weights, inputs: Tensor, targets: Tensor) -> Tensor:
+        return functional_call(self, weights, (inputs, targets))
+
+
+def surprise_and_gain(losses: RowLosses, fresh: Rows, held_out: Rows, rate: float) -> tuple[Tensor, Tensor]:
+    """For each fresh row: its loss, and the fall in mean held-out loss from one gradient step on it.
+
+    To first order that fall is the rate times the product of the two gradients. So it is also the slope of
+    the row's loss along the held-out gradient, which one forward pass gives for all rows.
+    """
+    weights = losses.weights
+    if not held_out[0].shape[1]:
+        surprise = losses.at(weights, *fresh)
+        return surprise, torch.zeros_like(surprise)
+    direction = grad(lambda w: losses.at(w, *held_out).mean())(weights)
+    surprise, slope, *_ = jvp(lambda w: losses.at(w, *fresh), (weights,), (direction,))
+    return surprise, rate * slope

@@ -1,0 +1,106 @@
+"""The graph of CID and CDL: conditional mutual information, from one model that learns with inputs hidden."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from grader.agent import Agent
+from grader.exploration.losses import Rows
+from grader.factors import Factor, Factors
+from grader.graph import Graph
+from grader.models.world import View, WorldModel
+from grader.seeds import derive
+
+MOST_TEST_ROWS = 1024
+
+
+class MaskedModel:
+    """It predicts values, not changes, so that a factor's own past can be hidden like any other cause."""
+
+    def __init__(self, agent: Agent, actions_only: bool) -> None:
+        self.agent, factors, settings = agent, agent.task.factors, agent.config.model
+        causes, effects = (
+            tuple(
+                Factor(f"{role} {i}", tuple(own.tolist()), tuple(side.levels[own].tolist()))
+                for i, own in enumerate(side.columns)
+            )
+            for role, side in (("cause", factors.causes), ("effect", factors.effects))
+        )
+        generator = Generator().manual_seed(derive(agent.config.seed, "masked weights"))
+        self.model = WorldModel(
+            Factors((), causes, effects), "mlp", settings.width, 1, generator, settings.shared, settings.loss
+        ).to(agent.device)
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), betas=(0.9, 0.99), fused=True)
+        self.first_hidden = len(factors.state) * actions_only
+
+    def learn(self, rows: Rows, rates: list[float], generator: Generator) -> None:
+        """An update at each of the learning rates. Half of the rows have one cause hidden."""
+        inputs, targets = rows
+        self.model.set_graph(self._candidates())
+        self.model.calibrate(inputs.T, targets.T)
+        view, size = self._view(), (self.agent.config.model.batch,)
+        causes = torch.arange(len(self.model.mask), device=inputs.device)[:, None]
+        for rate in rates:
+            batch, hidden = (
+                torch.randint(low, high, size, generator=generator, device=inputs.device)
+                for low, high in (
+                    (0, inputs.shape[1]),
+                    (self.first_hidden, 2 * len(causes) - self.first_hidden),
+                )
+            )
+            prediction = view.bind(shown=causes != hidden)(inputs[:, batch])
+            self.optimizer.param_groups[0]["lr"] = rate
+            (-view.log_likelihood(prediction, targets[:, batch])[1].sum(1).mean()).backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+
+    @torch.no_grad()
+    def graph(self, previous: Graph, held_out: Rows, threshold: float) -> Graph:
+        """Among the nodes of `previous`. An edge that is never hidden stays."""
+        inputs, targets = (part[:, -MOST_TEST_ROWS:] for part in held_out)
+        view, factors = self._view(), self.agent.task.factors
+        causes = torch.arange(len(self.model.mask), device=inputs.device)[:, None]
+        owners = view.columns.new_tensor(factors.effects.owner)[view.columns]
+
+        def entropy(hidden: int) -> Tensor:
+            prediction = view.bind(shown=causes != hidden)(inputs)
+            gaussian = 0.5 * (view.errors(prediction, targets)[0].square().mean(1) + 1e-12).log()
+            categorical = -view.log_likelihood(prediction, targets)[0][0, view.split :].mean(1)
+            return torch.zeros_like(self.model.mask[0]).index_add(
+                0, owners, torch.cat([gaussian, categorical])
+            )
+
+        information, whole = np.full(self.model.mask.shape, np.inf), entropy(-1)
+        for cause in range(self.first_hidden, len(causes)):
+            information[cause] = (entropy(cause) - whole).cpu().numpy()
+        nodes = factors.select({*previous.causes, *previous.effects})
+        found = Graph.certain(factors, information > threshold).over(nodes)
+        return replace(found, info={"method": "conditional mutual information", "rows": inputs.shape[1]})
+
+    @torch.no_grad()
+    def advantage(self, rows: Rows) -> Tensor:
+        """CDL's reward, from -1 to 1: how much likelier each step is with all inputs than under the graph."""
+        dense, causal = (
+            view.log_likelihood(view.bind()(rows[0]), rows[1])[0].mean((0, 1))
+            for view in (self._view(), View(self.agent.model, self.agent.effects))
+        )
+        return (dense - causal).tanh()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+
+    def _candidates(self) -> np.ndarray:
+        factors, graph = self.agent.task.factors, self.agent.graph
+        return np.outer(
+            np.isin(factors.causes.names, graph.causes), np.ones(len(factors.effects.names), bool)
+        )
+
+    def _view(self) -> View:
+        return View(self.model, self.agent.effects)

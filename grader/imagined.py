@@ -1,0 +1,112 @@
+"""A run's world model as a Gymnasium environment."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from grader.acting.goals import stated_goal
+from grader.acting.simulators import RewardFunction, ask_one_reward
+from grader.agent import Agent
+from grader.errors import InputError
+from grader.models.world import View
+from grader.runs.checkpoint import load
+from grader.task import ACHIEVED
+
+USUAL_STEPS = 200
+
+
+def imagine(
+    run: str | Path | Agent,
+    reward: RewardFunction | None = None,
+    goal: Any = None,
+    max_steps: int | None = None,
+) -> "Imagined":
+    """An environment with the run's own spaces, whose steps its model makes up.
+
+    It pays `reward`, or minus the distance to `goal` (given as for `Agent.act`). With neither, it pays for
+    the task's own goals, or the learned reward, or nothing.
+    """
+    return Imagined(run if isinstance(run, Agent) else load(run), reward, goal, max_steps)
+
+
+class Imagined(gymnasium.Env):
+    """Episodes begin as real ones did. Steps have the model's noise, and stay in the range it has seen."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        reward: RewardFunction | None = None,
+        goal: Any = None,
+        max_steps: int | None = None,
+    ) -> None:
+        if not agent.fitted:
+            raise InputError("this agent has learned no model, so nothing can be imagined")
+        if reward is not None and goal is not None:
+            raise InputError("give a reward or a goal, not both")
+        self.agent, self.task, self.factors = agent, agent.task, agent.task.declared
+        self.reward = agent.reward if reward is None and goal is None else reward
+        self.max_steps = max_steps or self.task.time_limit or USUAL_STEPS
+        self.observation_space, self.action_space = self.task.states.space(), self.task.actions.space()
+        if self.task.goals is not None:
+            goals = self.task.goals.space()
+            self.observation_space = spaces.Dict(
+                {"observation": self.observation_space, ACHIEVED: goals, "desired_goal": goals}
+            )
+        spread = agent.model.scale[0, :, 0].cpu().numpy()
+        self._stated = None if goal is None else stated_goal(self.task, goal, spread)
+        replay, width = agent.replay.online() or agent.replay, self.task.factors.state_width
+        self._starts = replay.take(replay.elapsed == replay.elapsed.min())
+        seen = np.vstack([replay.inputs[:, :width], replay.targets[:, :width]])
+        self._range = np.nanmin(seen, 0), np.nanmax(seen, 0)
+        self._view, self._generator = View(agent.model, agent.effects), torch.Generator(agent.device)
+        with torch.no_grad():
+            self._predict = self._view.bind()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._generator.manual_seed(int(self.np_random.integers(2**31)))
+        row, self._elapsed = self.np_random.integers(len(self._starts)), 0
+        self._state, self._goal = self._starts.inputs[row, : len(self._range[0])], self._starts.goals[row]
+        return self.task.decode(self._state, self._goal), {}
+
+    @torch.no_grad()
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        task, goal, before = self.task, self.agent.goal, self._state
+        action = task.actions.encode(action).clip(task.actions.low, task.actions.high)
+        inputs = torch.tensor(np.concatenate([before, action])[:, None], device=self.agent.device).float()
+        drawn = np.zeros(len(before) + 2)
+        values = self._view.draw(self._predict(inputs), self._generator)
+        drawn[self._view.columns.tolist()] = values[:, 0].tolist()
+        after, reward, ended, info = drawn[:-2].clip(*self._range), drawn[-2], bool(drawn[-1]), {}
+        if goal is not None:
+            after[task.states.width :] = np.array(goal.weights) @ after + goal.bias
+        self._state, self._elapsed = after, self._elapsed + 1
+        observation = task.decode(after, self._goal)
+        if self.reward is not None:
+            reward = ask_one_reward(task, self.reward, before, action, after)
+        elif self._stated is not None:
+            aim, wanted = self._stated
+            gaps = np.array(aim.weights) @ after - wanted
+            reward = -np.linalg.norm(np.where(task.factors.effects.levels[aim.columns], gaps != 0, gaps))
+        elif goal is not None:
+            reward = self.compute_reward(observation[ACHIEVED], observation["desired_goal"], {})
+            info["is_success"] = bool(reward >= goal.scores[1])
+            ended |= info["is_success"] and goal.ends_episode
+        return observation, float(reward), ended, self._elapsed >= self.max_steps, info
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
+        """The environment's own test if the agent was given it, or else the radius that was learned."""
+        goal, test = self.agent.goal, self.agent.goal_test
+        if test is not None:
+            return test.compute_reward(achieved, desired, {})
+        if goal is None or self.task.goals is None:
+            raise InputError("this task has no goals")
+        own_axes = tuple(range(-len(self.task.goals.space().shape or ()), 0))
+        distance = np.sqrt(np.square(np.subtract(achieved, desired, dtype=float)).sum(own_axes))
+        if not goal.radius and not self.task.goals.levels.all():  # an exact hit would never be paid
+            return -distance
+        return np.where(distance <= (goal.radius or 0), *goal.scores[::-1])
