@@ -186,7 +186,7 @@ class Explorer(Learner):
         return replay if kept.all() else replay.take(kept)
 
     def _nodes(self, online: Replay) -> set[str]:
-        """Only the reward could tell a goal task's failures from its successes, so its endings are left out."""
+        """Only the reward could tell a goal task's failures from successes, so its endings are left out."""
         reward, terminated = (factor.name for factor in self.task.factors.outcome)
         ends = self.task.goals is None and online.targets[:, -1].any()
         return super()._nodes(online) - {reward} - (set() if ends else {terminated})
@@ -196,10 +196,8 @@ class Explorer(Learner):
             return super()._graph_is_due(turn, rows)
         if not turn and self.config.graph.file:
             return False
-        origin, left = (
-            max(self.since) + self.logged_rows,
-            self.schedule.steps_by(self.last_graph_turn + 1) - self.env_steps,
-        )
+        origin = max(self.since) + self.logged_rows  # rows before the latest change
+        left = self.schedule.steps_by(self.last_graph_turn + 1) - self.env_steps
         grown = rows - origin >= GROWTH * (self.rows_at_graph - origin)
         return turn == self.last_graph_turn or (grown and not 0 < left < (rows - origin) / 2)
 

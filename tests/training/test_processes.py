@@ -36,7 +36,7 @@ class Record(Callback):
     def on_train_end(self, trainer, learner):
         agent, name = learner.agent, learner.config.method
         episodes = agent.aimless or score(agent, learner.make, "test", 7, 0, ranks=learner.ranks)["episodes"]
-        torch.save(learner.snapshot() | {"episodes": episodes}, f"{sys.argv[1]}/{name}{trainer.global_rank}.pt")
+        torch.save(learner.snapshot() | {"episodes": episodes}, f"{sys.argv[1]}/{name}{learner.ranks.rank}.pt")
 
 length = 11 if int(os.environ["RANK"]) else 3
 out = f"{sys.argv[1]}/run"
