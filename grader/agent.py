@@ -90,7 +90,7 @@ class Agent(nn.Module):
         if goal is not None:
             if not plan:
                 raise InputError("the policy knows only the task's own goals; a stated goal needs plan=True")
-            aim, wanted = stated_goal(self.task, goal, self.model.scale[0, :, 0].cpu().numpy())
+            aim, wanted = self.stated(goal)
         key = (plan, aim and tuple(aim.columns))
         if key not in self._choosers:
             self._choosers[key] = self.chooser(derive(self.config.seed, "act", self._episodes), plan, aim)
@@ -108,7 +108,7 @@ class Agent(nn.Module):
         inputs = np.concatenate([state, self.task.actions.encode(action)])
         after = self.forecast(torch.tensor(inputs[None], device=self.device))[0, : len(state)].cpu().numpy()
         if self.goal is not None:
-            after[self.task.states.width :] = np.array(self.goal.weights) @ after + self.goal.bias
+            after[self.task.states.width :] = self.goal.achieved(after)
         return self.task.decode(after, wanted)
 
     def export(self, path: str | Path | None = None) -> torch.export.ExportedProgram:
@@ -125,6 +125,10 @@ class Agent(nn.Module):
         return self.model.mask.device
 
     @property
+    def knows_reward(self) -> bool:
+        return self.task.factors.outcome[0].name in self.graph.effects
+
+    @property
     def aimless(self) -> bool:
         """Whether it explored, and has been given nothing to seek."""
         return self.config.mode == "explore" and self.task.goals is None and self.reward is None
@@ -133,6 +137,13 @@ class Agent(nn.Module):
     def effects(self) -> list[int]:
         """Which of the model's effects the graph has."""
         return [i for i, name in enumerate(self.task.factors.effects.names) if name in self.graph.effects]
+
+    def view(self) -> View:
+        """The model for the effects that the graph has."""
+        return View(self.model, self.effects)
+
+    def stated(self, goal: Any) -> tuple[Goal, np.ndarray]:
+        return stated_goal(self.task, goal, self.model.scale[0, :, 0].cpu().numpy())
 
     @torch.no_grad()
     def forecast(self, inputs: Tensor) -> Tensor:
@@ -181,12 +192,13 @@ class Agent(nn.Module):
             return GoalSimulator(
                 self.model, self.graph, self.reliability, goal, self.goal_test, visited, optimism
             )
-        if self.reward is None and self.task.factors.outcome[0].name not in self.graph.effects:
+        if self.reward is None and not self.knows_reward:
             raise InputError("this agent learned no reward: pass goal= to act, or reward= to grader.load")
         searching = isinstance(self.planning.planner, Search)
-        if self.reward is None and self.config.planner.value and searching and is_small(self.task):
+        solves = self.config.planner.value or self.config.mode == "explore"
+        if solves and searching and self.task.goals is None and is_small(self.task):
             return TabularSimulator(
-                self.task, self.model, self.graph, self.planning.discount, visited, optimism
+                self.task, self.model, self.graph, self.reward, self.planning.discount, visited, optimism
             )
         critic = self.critic if self.values_this_reward else None
         return RewardSimulator(self.task, self.model, self.graph, self.reward, critic, visited, optimism)
@@ -285,7 +297,7 @@ class Agent(nn.Module):
 
     @cached_property
     def _predictor(self) -> tuple[View, Any]:
-        view = View(self.model, self.effects)
+        view = self.view()
         return view, view.bind()
 
     def _policy(self) -> Policy:

@@ -63,6 +63,8 @@ class Leaf:
         first, count = (np.reshape([part(own) for own in self.labels], self.shape) for part in (min, len))
         if not self.shape:
             return spaces.Discrete(int(count), start=int(first))
+        if self.dtype == "int8" and all(own == [0, 1] for own in self.labels):
+            return spaces.MultiBinary(self.shape[0] if len(self.shape) == 1 else self.shape)
         return spaces.MultiDiscrete(count, self.dtype, start=first)
 
 

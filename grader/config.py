@@ -206,6 +206,11 @@ class Config(Settings):
             options, fallback=lambda x: x.tolist() if hasattr(x, "tolist") else type(x).__name__
         )
 
+    @property
+    def learns(self) -> bool:
+        """Random exploration still fits a model; a random agent fits nothing."""
+        return (self.mode, self.method) != ("train", "random")
+
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """The settings that make two runs different. Where a run executes is not among them."""
         ours, theirs = (
@@ -252,6 +257,7 @@ def presets() -> dict[str, Any]:
 def resolve(env: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     """Defaults, then a preset, a YAML file or a Gymnasium id, then `overrides`, nested or dotted."""
     base = _read(str(env)) if env is not None else {}
+    overrides = {key: str(value) if isinstance(value, Path) else value for key, value in overrides.items()}
     method = overrides.get("method", base.get("method"))
     mode = str(overrides.get("mode", base.get("mode", mode_of([method]))))
     implied = METHOD_SETTINGS.get(str(method), {})

@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from grader.acting.goals import stated_goal
 from grader.acting.simulators import RewardFunction, ask_one_reward
 from grader.agent import Agent
 from grader.errors import InputError
-from grader.models.world import View
 from grader.runs.checkpoint import load
 from grader.task import ACHIEVED
 
@@ -56,13 +54,17 @@ class Imagined(gymnasium.Env):
             self.observation_space = spaces.Dict(
                 {"observation": self.observation_space, ACHIEVED: goals, "desired_goal": goals}
             )
-        spread = agent.model.scale[0, :, 0].cpu().numpy()
-        self._stated = None if goal is None else stated_goal(self.task, goal, spread)
+        self._stated = None if goal is None else agent.stated(goal)
         replay, width = agent.replay.online() or agent.replay, self.task.factors.state_width
         self._starts = replay.take(replay.elapsed == replay.elapsed.min())
         seen = np.vstack([replay.inputs[:, :width], replay.targets[:, :width]])
         self._range = np.nanmin(seen, 0), np.nanmax(seen, 0)
-        self._view, self._generator = View(agent.model, agent.effects), torch.Generator(agent.device)
+        # Where the next state alone has always decided the ending, it still does.
+        rows = np.unique(replay.targets[:, [*range(width), -1]], axis=0) if self.task.categorical else ()
+        self._endings = {tuple(row[:-1]): row[-1] == 1 for row in rows}
+        if len(self._endings) < len(rows) or self.task.goals is not None:
+            self._endings = {}
+        self._view, self._generator = agent.view(), torch.Generator(agent.device)
         with torch.no_grad():
             self._predict = self._view.bind()
 
@@ -83,14 +85,15 @@ class Imagined(gymnasium.Env):
         drawn[self._view.columns.tolist()] = values[:, 0].tolist()
         after, reward, ended, info = drawn[:-2].clip(*self._range), drawn[-2], bool(drawn[-1]), {}
         if goal is not None:
-            after[task.states.width :] = np.array(goal.weights) @ after + goal.bias
+            after[task.states.width :] = goal.achieved(after)
+        ended = bool(self._endings.get(tuple(after), ended))
         self._state, self._elapsed = after, self._elapsed + 1
         observation = task.decode(after, self._goal)
         if self.reward is not None:
             reward = ask_one_reward(task, self.reward, before, action, after)
         elif self._stated is not None:
             aim, wanted = self._stated
-            gaps = np.array(aim.weights) @ after - wanted
+            gaps = aim.achieved(after) - wanted
             reward = -np.linalg.norm(np.where(task.factors.effects.levels[aim.columns], gaps != 0, gaps))
         elif goal is not None:
             reward = self.compute_reward(observation[ACHIEVED], observation["desired_goal"], {})

@@ -94,6 +94,12 @@ class Task:
         """Equal for two tasks whose rows are interchangeable."""
         return [levels.tolist() for levels in (self.states.levels, self.actions.levels, self.goal_levels)]
 
+    @property
+    def form(self) -> list[Any]:
+        """Equal for two tasks whose observations and actions are interchangeable."""
+        codecs = filter(None, (self.states, self.actions, self.goals))
+        return [[(path, leaf.shape, leaf.labels) for path, leaf in codec.leaves] for codec in codecs]
+
     def encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """The state row and the goal row, which is empty if there is no goal."""
         if self.goals is None:
@@ -129,6 +135,17 @@ class Task:
             plain[name] and Codec.from_plain(plain[name]) for name in ("states", "actions", "goals")
         )
         return cls(states, actions, goals, Factors.from_plain(plain["declared"]), plain["time_limit"])
+
+
+def stages_of(env: Any) -> Mapping[int, Mapping[str, Any]]:
+    """For an environment that changes: from which of its steps on it behaves as under which options."""
+    stages = attribute(env, "stages")
+    fits = (
+        isinstance(stages, Mapping)
+        and 0 in stages
+        and all(isinstance(own, Mapping) for own in stages.values())
+    )
+    return stages if fits else {}
 
 
 def attribute(env: Any, name: str) -> Any:

@@ -103,6 +103,9 @@ class Goal:
         """The state columns that the goal depends on."""
         return np.flatnonzero(np.any(self.weights, axis=0))
 
+    def achieved(self, state: np.ndarray) -> np.ndarray:
+        return np.array(self.weights) @ state + self.bias
+
     def copies(self) -> dict[int, int]:
         """For each goal column that just repeats a state column, that column."""
         weights = np.array(self.weights)

@@ -79,6 +79,14 @@ class Rollout:
         self._start(slot, number)
         return not any(self._step([slot], np.array([action]))[0].episode.over for action in actions)
 
+    def age(self, slot: int, steps: int) -> None:
+        """Take steps that count for nothing, to bring an environment that changes to where it was."""
+        for _ in range(steps):
+            if slot not in self.running:
+                self._start(slot, 0)
+            self._step([slot], self.task.actions.low[None])
+        self.running.pop(slot, None)
+
     def _start(self, slot: int, number: int) -> None:
         observation = self.envs.reset(slot, self.seed_of(number))
         if observation is None:

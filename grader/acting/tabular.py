@@ -6,7 +6,7 @@ from math import prod
 import torch
 from torch import Tensor
 
-from grader.acting.simulators import RewardSimulator
+from grader.acting.simulators import RewardFunction, RewardSimulator, ask_reward
 from grader.graph import Graph
 from grader.models.world import View, WorldModel
 from grader.planners.problem import Step
@@ -34,16 +34,17 @@ class TabularSimulator(RewardSimulator):
         task: Task,
         model: WorldModel,
         graph: Graph,
+        given: RewardFunction | None,
         discount: float,
         visited: Tensor | None,
         optimism: float,
     ) -> None:
-        super().__init__(task, model, graph, None, None, visited, optimism)
+        super().__init__(task, model, graph, given, None, visited, optimism)
         levels = task.declared.causes.levels.tolist()
         self.strides = model.mask.new_tensor([prod(levels[i + 1 :]) for i in range(len(levels))])
         inputs = torch.cartesian_prod(*(torch.arange(count, device=self.device) for count in levels)).float()
         states = prod(levels[: self.width])
-        _, reward, survival = super().step(inputs[None, :, : self.width], inputs[None, :, self.width :])
+        after, reward, survival = super().step(inputs[None, :, : self.width], inputs[None, :, self.width :])
 
         view = View(model, range(len(task.declared.state)))
         chances = view.bind()(inputs.T).chances()
@@ -52,6 +53,12 @@ class TabularSimulator(RewardSimulator):
         moves = torch.ones(states, len(inputs), device=self.device)
         for column, column_chances in zip(view.columns.tolist(), chances, strict=True):
             moves *= column_chances[each_state[:, column]]
+        if given is not None:  # what the likeliest outcome pays gives way to the mean over all of them
+            state, action = inputs.T.tensor_split([self.width])
+            outcomes = each_state.T[: self.width].float().repeat_interleave(len(inputs), 1)
+            paid = ask_reward(task, given, state.repeat(1, states), action.repeat(1, states), outcomes)
+            likeliest = ask_reward(task, given, state, action, after[0].T)
+            reward = reward - likeliest + (paid.view_as(moves) * moves).sum(0) / moves.sum(0)
         moves *= discount * (1 if survival is None else survival) / moves.sum(0)
 
         self.values = reward[0]

@@ -1,16 +1,16 @@
 """Noticing that a mechanism has changed.
 
-Two signs must agree, for two windows of steps running. The errors on fresh steps jump, which new ground
-causes too. And the model cannot fit those steps as it does the old ones, which overfitting causes too.
+Two signs must agree, for two windows of steps running, on steps whose parents lie in their old range. The
+errors on fresh steps jump, and the model cannot fit those steps as it does the old ones.
 """
 
 import torch
 from torch import Tensor
 
 from grader.exploration.losses import Rows
-from grader.models.world import View
+from grader.models.world import View, WorldModel
 
-FEWEST_ROWS, MOST_OLD_ROWS = 40, 2048
+FEWEST_ROWS, FEWEST_FAMILIAR, MOST_OLD_ROWS = 40, 15, 2048
 WINDOWS_KEPT = 8
 USUAL = 0.8  # an error above this quantile of the earlier ones is a miss
 GAUSSIAN = 1.28  # that quantile of the model's own noise
@@ -30,12 +30,21 @@ class ChangeWatch:
         count, window = rows[0].shape[1], max(fresh, FEWEST_ROWS)
         old = max(0, count - 2 * window)
         picked = [*range(0, old, old // MOST_OLD_ROWS + 1), *range(old, count)]
-        errors, surprises = self._errors(view, rows[0][:, picked], rows[1][:, picked])
+        inputs, targets = (part[:, picked] for part in rows)
+        errors, surprises = self._errors(view, inputs, targets)
         history = torch.cat([self.forecast_errors, errors[:, -fresh:]], 1)
         self.forecast_errors = history = history[:, -WINDOWS_KEPT * window :]
         if min(history.shape[1], count) < 4 * window:
             return []
-        alarms = _jumped(history, window, 0) & _jumped(surprises, window, GAUSSIAN)
+        before, recent = inputs.tensor_split([-2 * window], 1)
+        outside = (recent.clamp(*before.aminmax(dim=1, keepdim=True)) != recent).float()
+        familiar = (_parents(view.model) @ outside == 0)[: len(errors)].cpu()
+        alarms, erring = (
+            _jumped(history, steps, 0) & _jumped(surprises, steps, GAUSSIAN)
+            for steps in (familiar, familiar | True)
+        )
+        if ((outside[: len(errors)].mean(1).cpu() > 0.5) & ~erring).any():
+            return []  # a column has moved to new ground by its old law, and may be a parent not yet known
         if alarms.sum() >= max(2, WIDESPREAD * len(alarms)):
             alarms[:] = True
         if alarms.any():
@@ -62,8 +71,14 @@ class ChangeWatch:
         return plain, relative
 
 
-def _jumped(errors: Tensor, window: int, least: float) -> Tensor:
-    """For each column, whether both of the last two windows are mostly misses."""
-    before, *recent = errors.tensor_split([-2 * window, -window], 1)
+def _parents(model: WorldModel) -> Tensor:
+    """[effect columns, cause columns]."""
+    return model.mask[model.factors.causes.owner][:, model.factors.effects.owner].T
+
+
+def _jumped(errors: Tensor, familiar: Tensor, least: float) -> Tensor:
+    """For each column, whether the familiar steps of both of the last two windows are mostly misses."""
+    before, recent = errors.tensor_split([-familiar.shape[1]], 1)
     bar = before.nanquantile(USUAL, 1, keepdim=True).clamp(min=least)
-    return torch.stack([(part > bar).float().mean(1) > ALARM for part in recent]).all(0)
+    misses, tried = (steps.unflatten(1, (2, -1)).sum(2) for steps in ((recent > bar) & familiar, familiar))
+    return (misses > ALARM * tried.clamp(min=FEWEST_FAMILIAR)).all(1)

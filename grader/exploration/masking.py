@@ -58,8 +58,8 @@ class MaskedModel:
             self.optimizer.zero_grad()
 
     @torch.no_grad()
-    def graph(self, previous: Graph, held_out: Rows, threshold: float) -> Graph:
-        """Among the nodes of `previous`. An edge that is never hidden stays."""
+    def graph(self, held_out: Rows, threshold: float) -> Graph:
+        """An edge that is never hidden stays."""
         inputs, targets = (part[:, -MOST_TEST_ROWS:] for part in held_out)
         view, factors = self._view(), self.agent.task.factors
         causes = torch.arange(len(self.model.mask), device=inputs.device)[:, None]
@@ -76,8 +76,7 @@ class MaskedModel:
         information, whole = np.full(self.model.mask.shape, np.inf), entropy(-1)
         for cause in range(self.first_hidden, len(causes)):
             information[cause] = (entropy(cause) - whole).cpu().numpy()
-        nodes = factors.select({*previous.causes, *previous.effects})
-        found = Graph.certain(factors, information > threshold).over(nodes)
+        found = Graph.certain(factors, information > threshold)
         return replace(found, info={"method": "conditional mutual information", "rows": inputs.shape[1]})
 
     @torch.no_grad()
@@ -85,7 +84,7 @@ class MaskedModel:
         """CDL's reward, from -1 to 1: how much likelier each step is with all inputs than under the graph."""
         dense, causal = (
             view.log_likelihood(view.bind()(rows[0]), rows[1])[0].mean((0, 1))
-            for view in (self._view(), View(self.agent.model, self.agent.effects))
+            for view in (self._view(), self.agent.view())
         )
         return (dense - causal).tanh()
 

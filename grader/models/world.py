@@ -122,7 +122,7 @@ class WorldModel(nn.Module):
 
     def keep_changes_for_slow_columns(self) -> None:
         """To predict a fast column's change, a network must cancel its past, which passes for an edge."""
-        self.relative = (self.scale[1] < SLOW * self.scale[0]).float()
+        self.relative = (self.scale[1] <= SLOW * self.scale[0]).float()
 
     def set_graph(self, mask: np.ndarray) -> None:
         """Bodies, which are factors of several continuous columns, may also be kept apart.
@@ -226,7 +226,7 @@ class View:
         stays = self.first[:, split:]
         # A value that has often held and never been left is kept, also where the network has seen nothing.
         # Between categorical factors alone, the tables' novelty and reliability guard against that instead.
-        guarded = not torch.is_grad_enabled() and not model.features.all_categorical
+        guarded = not (torch.is_grad_enabled() or model.features.all_categorical) and len(model.lasting)
         lasting = model.lasting[self.past[split:]] if guarded else None
 
         def predict(inputs: Tensor) -> Prediction:

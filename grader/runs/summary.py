@@ -7,8 +7,8 @@ from grader.config import Config
 
 FORMAT = 1
 ALWAYS = ("env_steps", "train_seconds", "success", "success_train", "return", "return_train", "decision_ms")
-IF_MEASURED = ("prediction_error", "success_policy", "return_policy", "decision_ms_policy")
-IF_MEASURED += ("noise_floor", "discovery_seconds")
+OF_POLICY = ("success_policy", "return_policy", "decision_ms_policy")
+IF_MEASURED = ("prediction_error", "noise_floor", "discovery_seconds", *OF_POLICY)
 MEASURE = "measure_"  # in `metrics.csv`, before the name of one of the environment's own measures
 
 
@@ -39,6 +39,9 @@ def describe(summary: Mapping[str, Any]) -> str:
     if summary.get("mode") == "explore" and "prediction_error" in summary:
         floor = f" (noise floor {summary['noise_floor']:.4g})" if "noise_floor" in summary else ""
         lines.append(("Error", f"{summary['prediction_error']:.4g} mean squared{floor}"))
+    if changes := summary.get("changed_at"):
+        steps = ", ".join(f"{step:,}" for step in changes)
+        lines.append(("Changed", f"some mechanisms learned only from step {steps} on; see --explore.forget"))
     key, form = ("success", "{:.2f}") if summary.get("success") is not None else ("return", "{:.1f}")
     if summary.get(key) is not None:
         phases = {"": "test phase", "_train": "train phase"} if summary["split"] else {"": "agent"}

@@ -19,7 +19,7 @@ from grader.imagined import Imagined
 from grader.making import EnvMaker, describe_function, import_function, name_of
 from grader.replay import Replay
 from grader.runs.checkpoint import load, new_agent
-from grader.task import REWARD, TERMINATED, Task, attribute
+from grader.task import REWARD, TERMINATED, Task, attribute, stages_of
 from grader.training.explorer import Explorer
 from grader.training.handover import inherit
 from grader.training.learner import Learner
@@ -105,11 +105,11 @@ def assemble(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
     learner = _learner_for(agent, make, truth)
     if (inside := agent.config.inside) is not None:
         dreamer = load(inside)
-        if dreamer.task.layout != agent.task.layout:
-            raise InputError(f"{inside} learned in an environment with other spaces")
+        if dreamer.task.form != agent.task.form:
+            raise InputError(f"{inside} learned with other spaces; a run from a log needs --start instead")
         dreamer.goal_test = agent.goal_test
-        if dreamer.aimless and agent.reward is None and agent.config.mode == "train":
-            raise InputError(f"{inside} explored with no reward, so give one to train for with --reward")
+        if not (dreamer.knows_reward or dreamer.goal or agent.reward or agent.config.mode == "explore"):
+            raise InputError(f"{inside} learned no reward, so give one to train for with --reward")
         learner.practice = partial(Imagined, dreamer, agent.reward, max_steps=agent.task.time_limit)
     return learner
 
@@ -126,15 +126,15 @@ def _learner_for(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
     posterior = posterior_for(agent, start, truth)
     if config.mode == "train":
         return Learner(agent, posterior, make, logged, truth)
-    return Explorer(agent, posterior, make, logged, _yardsticks(agent, make, truth))
+    return Explorer(agent, posterior, make, logged, yardsticks_for(agent, make, truth))
 
 
-def _yardsticks(agent: Agent, make: EnvMaker, truth: Graph | None) -> dict[int, Yardstick]:
-    """By the step of an environment from which each holds. One that changes lists its `stages`."""
+def yardsticks_for(agent: Agent, make: EnvMaker, truth: Graph | None) -> dict[int, Yardstick]:
+    """By the step of an environment from which each holds."""
     task, rows = agent.task, agent.config.evaluation.rows
     with closing(make()) as env:
-        floor, stages = attribute(env, "noise_floor"), attribute(env, "stages")
-    if not isinstance(stages, Mapping) or callable(make.source) or len(stages) < 2:
+        floor, stages = attribute(env, "noise_floor"), stages_of(env)
+    if not stages or callable(make.source):
         return {0: Yardstick(task, make, rows, truth, floor)}
     yardsticks = {}
     for step, options in stages.items():
@@ -147,7 +147,7 @@ def _yardsticks(agent: Agent, make: EnvMaker, truth: Graph | None) -> dict[int, 
 def posterior_for(agent: Agent, start: Graph | None, truth: Graph | None) -> Posterior:
     """Apply the method's own graph, or the one that the user gave."""
     config, task, fixed = agent.config, agent.task, None
-    dense = config.method in DENSE and (config.mode, config.method) != ("train", "random")
+    dense = config.method in DENSE and config.learns
     if config.graph.file is not None:
         if dense or config.method == "oracle":
             raise InputError(f"the method {config.method} brings its own graph, so it takes no graph.file")

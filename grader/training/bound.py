@@ -36,7 +36,7 @@ class Bound:
         free = posterior.free(factors.select({*graph.causes, *graph.effects}))
         self.free = torch.tensor(free, device=device)
         self.believed = torch.tensor(graph.over(factors).probability, device=device).float()
-        self.under_graph = View(agent.model, agent.effects)
+        self.under_graph = agent.view()
         self.under_posterior = View(agent.model, agent.effects, free | posterior.required)
         self.emphasis = self._emphasis()
         # Once the model stops erring on fresh steps, hiding would only cost it rows.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from grader.acting.control import Chooser
-from grader.acting.envs import open_envs
+from grader.acting.envs import Separate, open_envs
 from grader.acting.goals import GoalTest
 from grader.acting.rollout import Episode, Move, Rollout
 from grader.replay import Replay
 from grader.seeds import derive
-from grader.task import Task
+from grader.task import Task, stages_of
 from grader.training.ranks import Ranks
 
 MAX_SLOTS = 2**16
@@ -46,11 +46,15 @@ class Collector:
         self.task, self.seed, self.ranks = task, seed, ranks
         envs = open_envs(make, max(1, ranks.count(count)), task.actions.decode(task.actions.low))
         self.started = [saved.get(self._in_run(slot), {}).get("started", 0) for slot in range(envs.size)]
+        self.taken = [saved.get(self._in_run(slot), {}).get("steps", 0) for slot in range(envs.size)]
         self.rollout = Rollout(
             task, envs, self._next_number, lambda number: derive(seed, "train", number), goal_test, rewarded
         )
         for slot in range(0 if envs.in_lockstep else envs.size):
-            if (episode := saved.get(self._in_run(slot), {}).get("episode")) is not None:
+            episode = saved.get(self._in_run(slot), {}).get("episode")
+            if isinstance(envs, Separate) and stages_of(envs.envs[slot]):
+                self.rollout.age(slot, self.taken[slot] - len(episode["actions"] if episode else ()))
+            if episode is not None:
                 lasted = self.rollout.restore(slot, episode["number"], episode["actions"])
                 if lasted and self.rollout.running[slot].state.tolist() != episode["state"]:
                     del self.rollout.running[slot]  # it does not repeat under a seed, so begin anew
@@ -84,6 +88,8 @@ class Collector:
         moves: list[Move] = []
         while batch := self.rollout.advance(choose, steps - len(moves)):
             moves += batch
+        for move in moves:
+            self.taken[move.episode.number % MAX_SLOTS // self.ranks.size] += 1
         ended = {move.episode.number: move.episode.total_reward for move in moves if move.episode.over}
         went_on = any(move.success and not move.terminated for move in moves)
         return Harvest(self._rows(moves, planned), list(ended.values()), went_on, self._standing())
@@ -116,7 +122,7 @@ class Collector:
                 "actions": episode.actions[:],
                 "state": episode.state.tolist(),
             }
-            standing[self._in_run(slot)] = {"started": started, "episode": saved}
+            standing[self._in_run(slot)] = {"started": started, "steps": self.taken[slot], "episode": saved}
         return standing
 
     def _in_run(self, slot: int) -> int:

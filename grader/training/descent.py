@@ -1,5 +1,10 @@
-"""One round's gradient steps on the bound, each rank with its part of the batch."""
+"""One round's gradient steps on the bound.
 
+Exchanging a small model's gradients takes longer than computing them. So each rank takes steps of its own,
+on rows of its own, and the ranks average their weights every few steps (local SGD).
+"""
+
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +23,8 @@ if TYPE_CHECKING:
 
 DECAY_TURN = 8  # updates between steps of weight decay
 EDGE_TURN, EDGE_RATE = 4, 0.2  # with the gradient posterior, every fourth update moves the edges
-SETTLED = 7 / 8  # of the run; after it, the networks learn under the very graph that they will predict with
+AVERAGING_TURN = 16
+MOST_SAVING = 2  # up to so many ranks share out the updates; more share out each batch too
 POOR_FIT = 0.5  # a share of variance
 
 
@@ -26,19 +32,21 @@ def descend(learner: "Learner", turn: int, backups: Backups | None) -> dict[str,
     """Returns the bound's terms afterwards."""
     agent, schedule, settings, device = learner.agent, learner.schedule, learner.config.model, learner.device
     replay = learner.training_rows(turn)
-    relaxed = learner.posterior.logits is not None and turn < SETTLED * schedule.rounds
+    relaxed = learner.posterior.logits is not None and turn <= schedule.last_graph_turn
     bound = Bound(agent, learner.posterior, replay, _prepare(agent, replay, learner.imagined, turn), relaxed)
-    if (relaxed or not learner.rewarded) and turn <= (1 - SETTLED) * schedule.rounds:
+    if (relaxed or not learner.rewarded) and 8 * turn <= schedule.rounds:
         agent.model.keep_changes_for_slow_columns()
-    generator, updates = learner.generator("update", turn), schedule.updates_in(turn)
-    size, progress = max(1, learner.ranks.count(settings.batch)), (turn + 1) / schedule.rounds
-    some_idle = (
-        (agent.policy and not bound.lessons) or (agent.critic and not backups) or not agent.graph.edges
+    ranks, generator, progress = (
+        learner.ranks,
+        learner.generator("update", turn),
+        (turn + 1) / schedule.rounds,
     )
-    some_idle = some_idle or (learner.posterior.logits is not None and not relaxed)
+    saving = min(ranks.size, MOST_SAVING)
+    updates, size = -(-schedule.updates_in(turn) // saving), -(-settings.batch * saving // ranks.size)
     cumulative = bound.emphasis.double().cumsum(0)
     optimizer: Any = learner.optimizers()
     *networks, edges = optimizer.param_groups
+    on_its_own = getattr(learner.trainer.strategy, "block_backward_sync", nullcontext)
     for update in range(updates):
         pace = schedule.pace(turn, update / updates)
         rate, edges_turn = settings.learning_rate * pace, relaxed and update % EDGE_TURN == EDGE_TURN - 1
@@ -48,17 +56,20 @@ def descend(learner: "Learner", turn: int, backups: Backups | None) -> dict[str,
         draws = torch.rand(size, generator=generator, device=device, dtype=torch.float64)
         rows = torch.searchsorted(cumulative, draws * cumulative[-1])
         with learner.trainer.precision_plugin.forward_context():
-            loss = bound.loss(rows, progress, generator) + (backups.loss(size) if backups else 0)
-        if learner.ranks.size > 1 and some_idle:
-            loss = loss + 0 * sum(p.sum() for p in learner.parameters())  # DDP waits for every gradient
-        learner.manual_backward(loss)
+            loss = bound.loss(rows, progress, generator) + (backups.loss(size, saving) if backups else 0)
+        with on_its_own():
+            learner.manual_backward(loss)
         optimizer.step()
         optimizer.zero_grad()
         if update % DECAY_TURN == 0 and not agent.task.categorical:
             if update % (4 * DECAY_TURN) == 0:
                 decay = bound.decay_rates()
             agent.model.mechanisms.shrink((-DECAY_TURN * rate * decay).exp())
+        if (update + 1) % AVERAGING_TURN == 0:
+            ranks.average(list(learner.parameters()))
         torch.clear_autocast_cache()
+    moments = [value for weight in learner.parameters() for value in optimizer.state.get(weight, {}).values()]
+    ranks.average([*learner.parameters(), *(moment for moment in moments if moment.dim())])
     if turn == schedule.rounds // 2:  # by now, a poor fit means that parents kept apart act together
         agent.model.join(bound.unexplained() > POOR_FIT)
     return bound.terms(Generator(device).manual_seed(derive(agent.config.seed, "bound", turn)))

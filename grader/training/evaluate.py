@@ -13,8 +13,8 @@ from grader.errors import InputError, unknown
 from grader.making import EnvMaker, import_function
 from grader.runs.checkpoint import load
 from grader.threads import torch_threads
+from grader.training.assemble import yardsticks_for
 from grader.training.scoring import score
-from grader.training.yardstick import Yardstick
 
 
 def evaluate(
@@ -46,7 +46,7 @@ def evaluate(
             _refuse_code_in(Path(run), name or "")
     if reward is not None and not (agent.fitted and plan):
         raise InputError("only planning through a world model can seek a new reward")
-    if reward := reward or agent.reward or config.reward:
+    if reward := reward or (None if agent.reward else config.reward):
         agent = copy(agent)  # the caller's agent keeps its own aim
         agent.seek(reward if callable(reward) else import_function(reward))
     make = EnvMaker(source, config.env, split or config.split)
@@ -57,7 +57,8 @@ def evaluate(
         seed = config.seed if seed is None else seed
         result = {} if agent.aimless else score(agent, make, phase, episodes, seed, plan)
         if config.mode == "explore":
-            result["prediction_error"] = Yardstick(agent.task, make, config.evaluation.rows).error(agent)
+            stages = yardsticks_for(agent, make, None)
+            result["prediction_error"] = stages.get(agent.summary.get("stage", 0), stages[0]).error(agent)
     return {
         "env": source if isinstance(source, str) else None,
         "split": make.split,

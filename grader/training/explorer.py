@@ -17,7 +17,6 @@ from grader.exploration.masking import MaskedModel
 from grader.exploration.selection import select
 from grader.graph import Graph
 from grader.making import EnvMaker
-from grader.models.world import View
 from grader.replay import Replay
 from grader.seeds import derive
 from grader.training.collector import Collector, Harvest
@@ -27,7 +26,6 @@ from grader.training.yardstick import Yardstick
 
 HELD_OUT_TURN, MOST_HELD_OUT = 10, 1024  # every tenth step is held out
 GROWTH = 4  # the graph is updated whenever the data has grown by this much, and once near the end
-LAST_GRAPH = 7 / 8  # of the run; the model needs the rest to take that graph in
 
 
 class Explorer(Learner):
@@ -49,7 +47,6 @@ class Explorer(Learner):
         self.since = [-len(logged)] * self.task.factors.state_width
         self.graphs: list[dict[str, Any]] = []  # each new graph, with the step at which it came
         self.discovery_seconds = 0.0
-        self.last_graph_turn = max(0, round(LAST_GRAPH * self.schedule.rounds) - 1)
         self._saved_aides: Mapping[str, Any] = {}
 
     @cached_property
@@ -83,7 +80,7 @@ class Explorer(Learner):
         if self.task.goals is not None:
             self.success_ends_episode = bool(np.nansum(self.replay.targets[:, -1]))
         self.test_model(fresh)
-        learned, metrics = self.aides.get("explorer"), {}
+        learned, metrics = self.aides.get("explorer"), dict[str, float]()
         if not self.agent.fitted:
             if learned:
                 learned.calibrate(fresh)
@@ -92,7 +89,7 @@ class Explorer(Learner):
             rewards, metrics = self._intrinsic_rewards(self._tensors(fresh))
             learned.learn(self.replay, rewards, derive(self.config.seed, "explorer", turn))
         if self.settings.forget:
-            changed = self.aides["watch"].changed(self._view(), self._tensors(self._valid()), len(fresh))
+            changed = self.aides["watch"].changed(self.agent.view(), self._tensors(self._valid()), len(fresh))
             for column in (changed := self.ranks.gather(changed)[0]):
                 self.since[column], self.rows_at_graph = self.env_steps - len(fresh), 0
             metrics["changed_columns"] = len(changed)
@@ -101,7 +98,7 @@ class Explorer(Learner):
     def training_rows(self, turn: int) -> Replay:
         """The held-out steps join in once no later reward or graph can depend on them."""
         rewarding = self.settings.explorer == "learned" and self.config.method != "cdl" and self.settings.beta
-        return self._valid(held_out=False if rewarding and turn < self.last_graph_turn else None)
+        return self._valid(held_out=False if rewarding and turn < self.schedule.last_graph_turn else None)
 
     def update_graph(self, turn: int) -> None:
         if masked := self.aides.get("masked"):
@@ -115,7 +112,7 @@ class Explorer(Learner):
     def discover(self, previous: Graph, turn: int) -> Graph:
         start = perf_counter()
         if masked := self.aides.get("masked"):
-            found = masked.graph(previous, self._tensors(self._valid(held_out=True)), self.settings.threshold)
+            found = masked.graph(self._tensors(self._valid(held_out=True)), self.settings.threshold)
             nodes = self.task.factors.select({*previous.causes, *previous.effects})
             graph = self.posterior.obeying_rules(self.ranks.gather(found)[0], nodes)
         else:
@@ -125,10 +122,7 @@ class Explorer(Learner):
 
     def measure(self, done: int) -> dict[str, float]:
         agent = self.agent
-        stage = max(
-            step for step in self.yardsticks if not step or step * self.schedule.envs < self.env_steps
-        )
-        yardstick = self.yardsticks[stage]
+        yardstick = self.yardsticks[self._stage()]
         self.truth, metrics = yardstick.truth, {"discovery_seconds": self.discovery_seconds}
         if agent.fitted:
             metrics["prediction_error"] = yardstick.error(agent)
@@ -142,6 +136,10 @@ class Explorer(Learner):
             agent.refresh()
         return super().measure(done) | metrics
 
+    def findings(self) -> dict[str, Any]:
+        changes = sorted({step for step in self.since if step > 0})
+        return {key: value for key, value in {"stage": self._stage(), "changed_at": changes}.items() if value}
+
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"aides": {name: aide.state_dict() for name, aide in self.aides.items()}}
 
@@ -149,12 +147,16 @@ class Explorer(Learner):
         super().restore(snapshot)
         self._saved_aides = snapshot["aides"]  # they are made once the device is known
 
+    def _stage(self) -> int:
+        taken = max((slot["steps"] for slot in self.slots.values()), default=0)
+        return max(step for step in self.yardsticks if not step or step < taken)
+
     def _intrinsic_rewards(self, fresh: Rows) -> tuple[np.ndarray, dict[str, float]]:
         settings = self.settings
         if self.config.method == "cdl":
             return self.aides["masked"].advantage(fresh).cpu().numpy(), {}
         held_out = self._valid(held_out=True).take(slice(-MOST_HELD_OUT, None) if settings.beta else slice(0))
-        losses, rate = RowLosses(self._view(), settings.surprise), self.config.model.learning_rate
+        losses, rate = RowLosses(self.agent.view(), settings.surprise), self.config.model.learning_rate
         surprise, gain = surprise_and_gain(losses, fresh, self._tensors(held_out), rate)
         terms = {"reward_surprise": settings.eta * surprise, "reward_gain": settings.beta * gain}
         rewards = torch.stack([*terms.values()]).sum(0).cpu().numpy()
@@ -168,7 +170,7 @@ class Explorer(Learner):
             return rows
         kind = kind if self.agent.fitted else "uniform"
         losses, generator = (
-            RowLosses(self._view(), self.config.model.loss),
+            RowLosses(self.agent.view(), self.config.model.loss),
             self._shared_generator("rows", turn),
         )
         return rows.take(select(kind, count, losses, self._tensors(rows), generator).cpu().numpy())
@@ -180,7 +182,7 @@ class Explorer(Learner):
         if stale.any():
             unknown = np.pad(stale, [(0, 0), (0, 2)])
             replay = replace(replay, targets=np.where(unknown, np.nan, replay.targets))
-        kept = ~stale[:, : self.task.states.width].all(1)
+        kept = numbers >= min(self.since[: self.task.states.width])
         if held_out is not None:
             kept &= (numbers % HELD_OUT_TURN == HELD_OUT_TURN - 1) == held_out
         return replay if kept.all() else replay.take(kept)
@@ -197,12 +199,9 @@ class Explorer(Learner):
         if not turn and self.config.graph.file:
             return False
         origin = max(self.since) + self.logged_rows  # rows before the latest change
-        left = self.schedule.steps_by(self.last_graph_turn + 1) - self.env_steps
+        left = self.schedule.steps_by(self.schedule.last_graph_turn + 1) - self.env_steps
         grown = rows - origin >= GROWTH * (self.rows_at_graph - origin)
-        return turn == self.last_graph_turn or (grown and not 0 < left < (rows - origin) / 2)
-
-    def _view(self) -> View:
-        return View(self.agent.model, self.agent.effects)
+        return turn == self.schedule.last_graph_turn or (grown and not 0 < left < (rows - origin) / 2)
 
     def _tensors(self, steps: Replay) -> Rows:
         inputs, targets = (

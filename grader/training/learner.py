@@ -125,7 +125,7 @@ class Learner(lightning.LightningModule):
         turn, start = len(self.history), perf_counter()
         with torch.autocast(self.device.type, enabled=False):  # mixed precision is for the gradient steps
             metrics = self.collect(turn)
-            if len(self.replay) and (self.config.mode, self.config.method) != ("train", "random"):
+            if len(self.replay) and self.config.learns:
                 backups = self._backups(turn)  # while the weights still suit the graph
                 self.update_graph(turn)
                 metrics |= self.update_networks(turn, backups)

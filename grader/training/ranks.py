@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from torch import distributed
+import torch
+from torch import Tensor, distributed
 
 T = TypeVar("T")
 
@@ -19,6 +20,16 @@ class Ranks:
 
     def count(self, total: int) -> int:
         return len(self.share(range(total)))
+
+    @torch.no_grad()
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """In place, with one exchange."""
+        if self.size > 1:
+            distributed.all_reduce(total := torch.cat([tensor.flatten() for tensor in tensors]))
+            for tensor, mean in zip(
+                tensors, (total / self.size).split([*map(torch.numel, tensors)]), strict=True
+            ):
+                tensor.copy_(mean.view_as(tensor))
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in rank order, on every rank."""

@@ -40,6 +40,11 @@ class Schedule:
             config.evaluation.points,
         )
 
+    @property
+    def last_graph_turn(self) -> int:
+        """Where a graph could change to the end, the model is left an eighth of the run to follow it."""
+        return -(-7 * self.rounds // 8) - 1
+
     def steps_by(self, done: int) -> int:
         """Environment steps after `done` rounds."""
         return self.steps * done // self.rounds

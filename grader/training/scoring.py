@@ -1,6 +1,7 @@
 """Running an agent for whole episodes, in environments of their own, and measuring it."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -12,6 +13,7 @@ from PIL import Image
 
 from grader.acting.envs import Separate, open_envs
 from grader.acting.rollout import Episode, Rollout
+from grader.acting.simulators import ask_one_reward
 from grader.agent import Agent
 from grader.making import EnvMaker
 from grader.runs.summary import MEASURE
@@ -52,12 +54,18 @@ def score(
         agent.task, envs, lambda _: next(numbers, None), partial(derive, seed, phase), agent.goal_test
     )
     results = []
-    names = attribute(envs.envs[0], "measures") if isinstance(envs, Separate) and envs.size else None
+    listed = attribute(envs.envs[0], "measures") if isinstance(envs, Separate) else None
+    names, given = listed if isinstance(listed, tuple) else (), defaultdict[Episode, float](float)
     try:
         while moves := rollout.advance(timed, envs.size):
-            for episode in (move.episode for move in moves if move.episode.over):
-                own = {name: episode.info[name] for name in names} if isinstance(names, tuple) else {}
-                results.append((episode.success, episode.total_reward, episode.elapsed, own))
+            for move in moves:
+                episode, step = move.episode, (move.state, move.action, move.after)
+                if agent.reward is not None:
+                    given[episode] += ask_one_reward(agent.task, agent.reward, *step)
+                if episode.over:
+                    own = {key: value for key, value in episode.info.items() if key in names}
+                    own |= {"given_return": given.pop(episode)} if episode in given else {}
+                    results.append((episode.success, episode.total_reward, episode.elapsed, own))
     finally:
         envs.close()
     shares = ranks.gather((results, seconds))

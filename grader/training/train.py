@@ -47,7 +47,8 @@ def explore(env: EnvSource, **arguments: Any) -> Agent:
 
     The agent then plans zero-shot: for its environment's goals, a stated goal, or a reward function.
     """
-    return train(env, **{"mode": "explore"} | arguments)
+    arguments.setdefault("mode", "explore")
+    return train(env, **arguments)
 
 
 def run(learner: Learner, out: str | Path | None, callbacks: Sequence[Callback], progress: bool) -> Agent:

@@ -80,6 +80,7 @@ class StopAfter(Callback):
     ("method", "more"),
     [
         *((method, {}) for method in METHODS["explore"]),
+        ("causal", {"env.change_at": 60}),
         ("causal", {"explore.explorer": "learned", "env.action_levels": None, "model.shared": 2}),
         ("causal", {"explore.explorer": "learned", "explore.selection": "gradient", "explore.rows": 0.5}),
     ],
@@ -90,7 +91,9 @@ def test_every_method_keeps_its_budget_and_resumes_exactly(method, more, tmp_pat
     monkeypatch.setattr(Collector, "collect", lambda *a: steps.append(a[1]) or collect(*a))
     explore = partial(grader.explore, "synthetic-linear", method=method, **TINY, **more)
     whole = explore()
-    assert sum(steps) == 400 + 100  # held-out steps are among the 400; the test set is not
+    assert sum(steps) == 400 + 100 * (
+        1 + ("env.change_at" in more)
+    )  # held-out steps are among the 400; the test set is not
     assert not explore(out=tmp_path, callbacks=[StopAfter()]).summary
     same_weights(whole, explore(out=tmp_path))
     mask = whole.graph.probability == 1
@@ -132,8 +135,31 @@ def test_old_steps_lose_their_weight_after_a_change_and_only_then(explored):
         grader.explore("synthetic-nonlinear", explore={"forget": forget}, **settings).summary
         for forget in (True, False)
     )
+    assert quick["changed_at"] and "changed_at" not in stuck
     assert quick["graph"]["f1"] >= 0.9 > stuck["graph"]["f1"]
     assert quick["prediction_error"] < stuck["prediction_error"] / 2
+
+
+def test_new_ground_with_harder_laws_is_no_change():
+    class Room(gymnasium.Env):
+        observation_space, action_space = (
+            gymnasium.spaces.Box(-99, 99, (3,)),
+            gymnasium.spaces.Box(-1, 1, (1,)),
+        )
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.x = np.zeros(3, np.float32)
+            return self.x, {}
+
+        def step(self, action):
+            x, noise = self.x, 0.01 * self.np_random.normal(size=2)
+            x[1:] = 0.5 * x[1:] + 0.3 * action + noise + (x[0] > 8) * np.sin(7 * x[:0:-1])
+            x[0] += 0.01
+            return x, 0, False, False, {}
+
+    agent = grader.explore(Room, steps=1000, loop={"rounds": 20, "updates": 600}, progress=False)
+    assert "changed_at" not in agent.summary
 
 
 def test_one_changed_mechanism_costs_the_others_no_data():
@@ -153,6 +179,35 @@ def test_one_changed_mechanism_costs_the_others_no_data():
     since = []
     grader.explore(make, steps=1000, loop={"envs": 1, "updates": 400}, callbacks=[Note()], progress=False)
     assert 600 <= since[0] <= 700 and not any(since[1:])
+
+
+@pytest.mark.parametrize("method", ["cid", "cdl"])
+def test_masking_methods_take_endings_beside_continuous_states(method):
+    assert "terminated" in grader.explore("CartPole-v1", method=method, **TINY).graph.effects
+
+
+def test_a_slippery_table_is_solved_zero_shot_and_its_holes_end_imagined_episodes():
+    agent = grader.explore("FrozenLake-v1", steps=4000, loop={"rounds": 10, "updates": 1000}, progress=False)
+    result = grader.evaluate(agent, 60, reward=lambda _, __, after: after == 15)
+    assert result["measures"]["given_return"] == result["return"] > 0.15  # the likeliest path gets 0.03
+    env, landed = grader.imagine(agent), set()
+    env.reset(seed=0)
+    for step in range(500):
+        cell, _, ended, *_ = env.step(step % 4)
+        landed.add((int(cell), ended))
+        if ended:
+            env.reset()
+    assert {cell for cell, ended in landed if ended} and all(
+        ended == (cell in (5, 7, 11, 12, 15)) for cell, ended in landed
+    )
+
+
+def test_attributes_that_only_share_a_name_with_ours_are_left_alone():
+    class Levels(Dial):
+        measures, stages = ("height", "width"), {"easy": {"a": 1}, "hard": {"a": 2}}
+
+    summary = grader.explore(Levels, reward=dial_reward, **TINY | {"evaluation.episodes": 1}).summary
+    assert set(summary["measures"]) == {"given_return"}
 
 
 def test_unlock_is_solved_zero_shot(tmp_path):
@@ -217,7 +272,8 @@ def test_a_sweep_of_explorations_has_their_errors_and_floor(tmp_path, capsys):
 def test_traffic_is_explored_in_sumo_and_scored_by_its_own_measures():
     agent = grader.explore("traffic", env_options={"max_steps": 30}, **TINY | {"steps": 160})
     measures = agent.summary["measures"]
-    assert set(measures) == {"reward", "travel_time", "queue_length", "throughput"}
+    assert set(measures) == {"reward", "travel_time", "queue_length", "throughput", "given_return"}
+    assert measures["given_return"] == pytest.approx(agent.summary["return"], rel=1e-4)
     assert measures["reward"] * 30 == pytest.approx(agent.summary["return"])
 
 
@@ -261,6 +317,6 @@ def test_what_cannot_work_is_refused(call, settings, message):
 
 def test_training_inside_a_model_needs_its_spaces_and_a_reward(explored):
     with pytest.raises(InputError, match="other spaces"):
-        grader.train(Dial, inside=str(explored))
+        grader.train(Dial, inside=explored)
     with pytest.raises(InputError, match="give one to train for"):
         grader.train("synthetic-nonlinear", inside=str(explored))

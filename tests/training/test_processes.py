@@ -36,7 +36,7 @@ class Record(Callback):
     def on_train_end(self, trainer, learner):
         agent, name = learner.agent, learner.config.method
         episodes = agent.aimless or score(agent, learner.make, "test", 7, 0, ranks=learner.ranks)["episodes"]
-        torch.save(learner.snapshot() | {"episodes": episodes}, f"{sys.argv[1]}/{name}{learner.ranks.rank}.pt")
+        torch.save(learner.snapshot() | {"episodes": episodes}, f"{sys.argv[1]}/{name}{learner.ranks.rank}")
 
 length = 11 if int(os.environ["RANK"]) else 3
 out = f"{sys.argv[1]}/run"
@@ -120,7 +120,7 @@ def test_two_nodes_with_unequal_episodes_share_everything_but_their_environments
     for code, errors in map(finish, nodes):
         assert code == 0, errors
     for method in ("causal", "cdl", "asr", "grader"):
-        first, second = (torch.load(tmp_path / f"{method}{rank}.pt") for rank in range(2))
+        first, second = (torch.load(tmp_path / f"{method}{rank}") for rank in range(2))
         torch.testing.assert_close(first["agent"]["weights"], second["agent"]["weights"], rtol=0, atol=0)
         torch.testing.assert_close(first["replay"], second["replay"], rtol=0, atol=0)
         assert first["agent"]["graph"] == second["agent"]["graph"]
