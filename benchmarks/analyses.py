@@ -64,7 +64,7 @@ def true_to_full(axes: Axes, folder: Path, seeds: range) -> None:
 
 if __name__ == "__main__":
     analyses = {
-        "wrong-edges": (wrong_edges, "sweeps/unlock_stack"),
+        "wrong-edges": (wrong_edges, "sweeps/generalisation"),
         "true-to-full": (true_to_full, "sweeps/true_to_full"),
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -5,6 +5,7 @@ import json
 import random
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -42,23 +43,16 @@ def kills(folder: Path) -> None:
 
 
 def ranks(folder: Path) -> None:
-    for devices in (1, 2):
-        run = folder / str(devices)
-        grader(
-            "train",
-            "crash",
-            "--evaluation.points",
-            0,
-            "--trainer.accelerator",
-            "cpu",
-            "--trainer.devices",
-            devices,
-            "--out",
-            run,
+    for seed, devices in product((20, 21), (1, 2)):
+        run, trainer = (
+            folder / f"{seed}-{devices}",
+            ("--trainer.accelerator", "cpu", "--trainer.devices", devices),
         )
+        grader("train", "crash", "--seed", seed, "--evaluation.points", 0, *trainer, "--out", run)
         summary = json.loads((run / "summary.json").read_text())
         print(
-            f"{devices} ranks: {summary['train_seconds']:.1f} s, success {summary['success']:.2f}", flush=True
+            f"seed {seed} on {devices}: {summary['train_seconds']:.1f} s, success {summary['success']:.2f}",
+            flush=True,
         )
 
 

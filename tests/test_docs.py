@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from grader.config import Config
 
 ROOT = Path(__file__).parents[1]
@@ -20,13 +22,15 @@ def run(*words, folder):
     return done.stdout
 
 
-def test_the_tutorial_runs_as_written(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "printed"), [("your-environment", "<- air"), ("exploration", "given_return")]
+)
+def test_the_tutorials_run_as_written(name, printed, tmp_path):
     shutil.copy(ROOT / "examples/greenhouse.py", tmp_path)
-    page = (ROOT / "docs/your-environment.md").read_text("utf-8")
+    page = (ROOT / f"docs/{name}.md").read_text("utf-8")
     commands, program = ("".join(re.findall(f"```{kind}\n(.*?)```", page, re.S)) for kind in ("sh", "python"))
-    for command in commands.splitlines():
-        run("-m", *shlex.split(command), folder=tmp_path)
-    assert "<- air" in run("-c", program, folder=tmp_path)
+    steps = [*(["-m", *shlex.split(command)] for command in commands.splitlines()), ["-c", program]]
+    assert printed in "".join(run(*words, folder=tmp_path) for words in steps)
 
 
 def test_the_own_trainer_example_learns(tmp_path):
@@ -36,5 +40,9 @@ def test_the_own_trainer_example_learns(tmp_path):
 def test_every_setting_has_help_and_every_link_a_target():
     assert all(field.description for field in Config.leaves().values())
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+            target = page.parent / (file or page.name)
+            assert target.exists(), f"{page.name} links to {file}"
+            if anchor:
+                headings = re.findall("^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]

@@ -1,5 +1,5 @@
-# Every method on every task.
-envs: {stack: , unlock: , crash: , chemistry: }
+# Every method on every task. Crash takes seeds from 20, since 10 to 14 were used to debug it.
+envs: {stack: , unlock: , crash: {seed_offset: 10}, chemistry: }
 splits: [iid, spurious, composition]
 methods:
   grader: {seeds: 10-14}

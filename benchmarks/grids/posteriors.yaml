@@ -1,8 +1,7 @@
-envs: {unlock: }
+envs: {unlock: , chemistry: }
 splits: [spurious]
 methods:
-  grader:
+  coordinate: {method: grader}
   gradient: {method: grader, graph.update: gradient}
-  no-policy: {method: grader, policy.enabled: false}
-seeds: 10-10
+seeds: 10-14
 settings: {evaluation.points: 0}

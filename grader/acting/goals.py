@@ -153,7 +153,12 @@ def _find_radius(
     ordered = scores[np.lexsort((scores, distances.round(6)))]
     if (np.diff(ordered) > 1e-4 * np.ptp(scores)).any():
         return None, extremes
-    return float(distances[scores == scores.max()].max()), extremes
+    radius = float(distances[scores == scores.max()].max())
+    # A box passes further out towards its corners than along its axes.
+    along_axes = 0.98 * radius * one_column * continuous * rng.choice([-1, 1], (PROBES, 1))
+    if radius and (test(desired[:PROBES] + along_axes, desired[:PROBES]) < scores.max()).any():
+        return None, extremes
+    return radius, extremes
 
 
 def stated_goal(task: Task, wanted: Any, spread: np.ndarray) -> tuple[Goal, np.ndarray]:

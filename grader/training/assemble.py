@@ -1,5 +1,6 @@
 """From what a user asks for to a `Learner`. Only here is a true graph read: for the oracle, and to score."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -60,6 +61,12 @@ def configure(
 def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) -> tuple[Agent, Graph | None]:
     """An untrained agent for the environment, and its true graph if it has one over the same factors."""
     with closing(make()) as env:
+        try:
+            inspect.signature(env.unwrapped.reset).bind(seed=0)
+        except TypeError:
+            raise InputError(
+                "reset must take a seed, as in Gymnasium: reset(self, *, seed=None, options=None)"
+            ) from None
         if callable(make.source):
             with closing(make()) as another:
                 if another.unwrapped is env.unwrapped:

@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from toys import QUICK, Cliff, Clock, Corridor, Dial, Point, dial_reward, with_spaces
 
 import grader
-from grader.acting.goals import GoalTest, stated_goal
+from grader.acting.goals import Goal, GoalTest, stated_goal
 from grader.runs import checkpoint
 from grader.task import Task, attribute
 
@@ -201,3 +201,22 @@ def test_a_new_reward_does_not_inherit_the_old_ones_value(tmp_path):
 def test_a_key_of_both_the_observation_and_the_action_makes_two_factors():
     both = spaces.Dict(arm=spaces.Discrete(2))
     assert Task.of(with_spaces(both, both)).declared.causes.names == ("arm", "action.arm")
+
+
+@pytest.mark.parametrize("norm", [2, np.inf])
+def test_a_box_is_never_taken_for_a_larger_ball(norm):
+    env = Point(norm=norm)
+    test = GoalTest(env.compute_reward, Task.of(env).goals)
+    for seed in range(20):
+        states = np.random.default_rng(seed).uniform(-9, 9, (200, 2))
+        radius = Goal.learn(np.tile(states, 2), states[::-1], np.zeros(4), test, False).radius
+        assert (radius is None and norm != 2) or 0.15 < radius < 0.205
+
+
+def test_a_reset_that_takes_no_seed_is_named():
+    class Old(Clock):
+        def reset(self):
+            return super().reset()
+
+    with pytest.raises(grader.InputError, match="reset must take a seed"):
+        grader.train(Old)

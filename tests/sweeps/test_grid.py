@@ -98,3 +98,13 @@ def test_labels_stay_inside_the_sweep_and_apart(grid_file):
     grid_file.write_text("envs: {a/b: {task: CartPole-v1}, a b: {task: Pendulum-v1}}")
     with pytest.raises(InputError, match="share the folder"):
         runs_of(grid_file)
+
+
+def test_an_environment_may_shift_its_seeds(tmp_path):
+    (tmp_path / "grid.yaml").write_text("envs: {unlock: {seed_offset: 10}, chemistry: }\nseeds: 2")
+    assert [run.config.seed for run in runs_of(tmp_path / "grid.yaml")[0]] == [10, 11, 0, 1]
+
+
+@pytest.mark.parametrize(("rival", "mode"), [("causal", "explore"), ("grader", "train")])
+def test_random_does_what_the_other_methods_do(rival, mode):
+    assert {run.config.mode for run in runs_of("unlock", methods=f"{rival},random")[0]} == {mode}

@@ -17,3 +17,5 @@ def test_format_1_still_opens_and_acts():
         == {("cell", "cell"), ("a0", "cell")}
     )
     assert grader.evaluate(agent, 20, env=Corridor)["success"] == 1
+    assert agent.model.relative.all()  # format 1 predicts every column with a self edge as a change
+    assert grader.imagine(agent).reset(seed=0)[0] in Corridor().observation_space
