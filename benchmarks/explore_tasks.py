@@ -88,6 +88,9 @@ def _timed(seed: int, greens: str) -> dict[str, float]:
 
 def mujoco() -> None:
     def measure(seed: int, env: str, method: str) -> dict[str, Any]:
+        if method == "random actions":
+            agent = grader.train(env, method="random", steps=0, seed=seed, **QUIET)
+            return {"return": grader.evaluate(agent, 2)["return"]}
         settings = {
             "method": method.removesuffix("-half"),
             "steps": 4000 if method == "causal-half" else 8000,
@@ -97,7 +100,11 @@ def mujoco() -> None:
         return figures(explore(env, seed=seed, reward=BODIES[env], **settings)[1])
 
     table = ledger(
-        "explore_mujoco", measure, seed=SEEDS, env=BODIES, method=("causal", "causal-half", "curiosity")
+        "explore_mujoco",
+        measure,
+        seed=SEEDS,
+        env=BODIES,
+        method=("causal", "causal-half", "curiosity", "random actions"),
     )
     show(
         table.groupby(["env", "method"], sort=False)[
