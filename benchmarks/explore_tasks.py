@@ -21,6 +21,7 @@ BODIES = {
     "Walker2d-v5": locomotion.walker,
     "HalfCheetah-v5": locomotion.half_cheetah,
 }
+LEARNERS = {"DQN": {"method": "model-free", "steps": 20_000}, "grader": {"policy.enabled": False}}
 QUIET = {"progress": False, "evaluation.episodes": 0}
 
 
@@ -51,7 +52,7 @@ def lights() -> None:
                 found, agents = figures(history), dict.fromkeys(AIMS, agent)
             for aim, reward in AIMS.items():
                 if kind != "planned":
-                    settings = {"method": "model-free", "steps": 20_000, "inside": run if agents else None}
+                    settings = LEARNERS[name] | {"inside": run if agents else None}
                     trained = grader.train("traffic", seed=seed, reward=reward, **settings, **QUIET)
                     result = grader.evaluate(trained, EPISODES)
                 else:
@@ -63,7 +64,7 @@ def lights() -> None:
         f"fixed {a}+{b}" for a, b in ((5, 5), (10, 5), (10, 10), (15, 10), (15, 15), (20, 15), (20, 20))
     ]
     planned = [f"planned {method}" for method in METHODS["explore"] if method != "oracle"]
-    controllers = "actuated", *timings, *planned, "inside DQN", "real DQN"
+    controllers = "actuated", *timings, *planned, "inside DQN", "real DQN", "real grader"
     table = ledger("explore_traffic", measure, seed=SEEDS, controller=controllers)
     means = table.groupby("controller", sort=False).mean()
     for columns in (*(means.filter(like=f"{aim}/") for aim in AIMS), ["prediction_error", "discovery_share"]):
