@@ -119,7 +119,7 @@ def humanoid() -> None:
 
     def measure(seed: int) -> dict[str, Any]:
         with TemporaryDirectory() as run:
-            history = explore("Humanoid-v5", seed=seed, steps=2000, out=run)[1]
+            history = explore("Humanoid-v5", seed=seed, steps=1000, out=run)[1]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         return figures(history) | {"first_error": history.prediction_error[0], "peak_gb": peak}
 
