@@ -1,7 +1,7 @@
 """One round's gradient steps on the bound.
 
 Exchanging a small model's gradients takes longer than computing them. So each rank takes steps of its own,
-on rows of its own, and the ranks average their weights every few steps (local SGD).
+on its part of the batch, and the ranks average their weights every few steps (local SGD).
 """
 
 from contextlib import nullcontext
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 DECAY_TURN = 8  # updates between steps of weight decay
 EDGE_TURN, EDGE_RATE = 4, 0.2  # with the gradient posterior, every fourth update moves the edges
 AVERAGING_TURN = 16
-MOST_SAVING = 2  # up to so many ranks share out the updates; more share out each batch too
 POOR_FIT = 0.5  # a share of variance
 
 
@@ -36,13 +35,8 @@ def descend(learner: "Learner", turn: int, backups: Backups | None) -> dict[str,
     bound = Bound(agent, learner.posterior, replay, _prepare(agent, replay, learner.imagined, turn), relaxed)
     if (relaxed or not learner.rewarded) and 8 * turn <= schedule.rounds:
         agent.model.keep_changes_for_slow_columns()
-    ranks, generator, progress = (
-        learner.ranks,
-        learner.generator("update", turn),
-        (turn + 1) / schedule.rounds,
-    )
-    saving = min(ranks.size, MOST_SAVING)
-    updates, size = -(-schedule.updates_in(turn) // saving), -(-settings.batch * saving // ranks.size)
+    generator, updates, ranks = learner.generator("update", turn), schedule.updates_in(turn), learner.ranks
+    size, progress = max(1, ranks.count(settings.batch)), (turn + 1) / schedule.rounds
     cumulative = bound.emphasis.double().cumsum(0)
     optimizer: Any = learner.optimizers()
     *networks, edges = optimizer.param_groups
@@ -56,7 +50,7 @@ def descend(learner: "Learner", turn: int, backups: Backups | None) -> dict[str,
         draws = torch.rand(size, generator=generator, device=device, dtype=torch.float64)
         rows = torch.searchsorted(cumulative, draws * cumulative[-1])
         with learner.trainer.precision_plugin.forward_context():
-            loss = bound.loss(rows, progress, generator) + (backups.loss(size, saving) if backups else 0)
+            loss = bound.loss(rows, progress, generator) + (backups.loss(size) if backups else 0)
         with on_its_own():
             learner.manual_backward(loss)
         optimizer.step()

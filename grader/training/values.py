@@ -40,12 +40,11 @@ class Backups:
         self.rewards, self.weights, ends = problem.roll_out(varied_plans(problem, PLANS, generator))
         self.ends = ends.flatten(0, 1).T.contiguous()
 
-    def loss(self, size: int, worth: int) -> Tensor:
-        """For an update that stands for `worth` of them."""
+    def loss(self, size: int) -> Tensor:
         if self.updates % UPDATES_PER_BACKUP == 0:
             with torch.no_grad():
                 later = self.critic.value(self.critic.bind()(self.ends)).view_as(self.rewards)
                 self.values = (self.rewards + self.weights * later).nan_to_num(-torch.inf).amax(1)
-        self.updates += worth
+        self.updates += 1
         rows = torch.randint(len(self.states), (size,), generator=self.generator, device=self.states.device)
         return self.critic.loss(self.states[rows].T, self.values[rows])
