@@ -176,10 +176,8 @@ def _from_plain(plain: Mapping[str, Any]) -> Tree:
 
 
 def _to_space(tree: Tree) -> spaces.Space:
-    if isinstance(tree, dict):
-        return spaces.Dict(
-            [(key, _to_space(branch)) for key, branch in tree.items()]
-        )  # a list keeps its order
+    if isinstance(tree, dict):  # from a list, since Gymnasium would sort a dict's keys
+        return spaces.Dict([(key, _to_space(branch)) for key, branch in tree.items()])
     return spaces.Tuple(map(_to_space, tree)) if isinstance(tree, tuple) else tree.space()
 
 

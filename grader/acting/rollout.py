@@ -102,15 +102,14 @@ class Rollout:
             if len(outcome) != 5:
                 raise InputError("step must return five values, as in Gymnasium; wrap an old Gym environment")
             observation, reward, terminated, truncated, info = outcome
+            reward, info = (np.asarray(reward, dtype=float).item(), info) if self.rewarded else (0.0, {})
             episode = self.running[slot]
-            reward, episode.info = (
-                (np.asarray(reward, dtype=float).item(), info) if self.rewarded else (0.0, {})
-            )
             if not isfinite(reward):
                 raise InputError(f"the environment gave the reward {reward}")
             state, goal = episode.state, episode.goal
             episode.state, episode.goal = self.task.encode(observation)
-            success = self._judge(episode, state, goal, terminated, episode.info)
+            success = self._judge(episode, state, goal, terminated, info)
+            episode.info = info
             episode.elapsed += 1
             episode.total_reward += reward
             episode.actions.append(action.tolist())

@@ -20,9 +20,7 @@ WIDESPREAD = 0.25  # if this share of the columns has changed, the rest are take
 
 class ChangeWatch:
     def __init__(self, width: int) -> None:
-        self.forecast_errors = torch.zeros(
-            width, 0
-        )  # [state columns, steps], each before it was learned from
+        self.forecast_errors = torch.zeros(width, 0)  # [state columns, steps], before learning from each
 
     @torch.no_grad()
     def changed(self, view: View, rows: Rows, fresh: int) -> list[int]:

@@ -38,7 +38,7 @@ def read_graph_history(folder: Path) -> dict[int, set[tuple[str, str]]]:
     try:
         graphs = json.loads(path.read_bytes()) if path.exists() else []
         return {int(graph["env_steps"]): {(a, b) for a, b in graph["edges"]} for graph in graphs}
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
         raise InputError(f"{path} is damaged: {error!r}") from error
 
 

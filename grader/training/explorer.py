@@ -88,7 +88,7 @@ class Explorer(Learner):
         if learned:
             rewards, metrics = self._intrinsic_rewards(self._tensors(fresh))
             learned.learn(self.replay, rewards, derive(self.config.seed, "explorer", turn))
-        if self.settings.forget:
+        if self.settings.forget:  # rank 0's verdict holds, since devices may round differently
             changed = self.aides["watch"].changed(self.agent.view(), self._tensors(self._valid()), len(fresh))
             for column in (changed := self.ranks.gather(changed)[0]):
                 self.since[column], self.rows_at_graph = self.env_steps - len(fresh), 0
@@ -169,11 +169,9 @@ class Explorer(Learner):
         if kind == "none" or count >= len(rows):
             return rows
         kind = kind if self.agent.fitted else "uniform"
-        losses, generator = (
-            RowLosses(self.agent.view(), self.config.model.loss),
-            self._shared_generator("rows", turn),
-        )
-        return rows.take(select(kind, count, losses, self._tensors(rows), generator).cpu().numpy())
+        losses = RowLosses(self.agent.view(), self.config.model.loss)
+        chosen = select(kind, count, losses, self._tensors(rows), self._shared_generator("rows", turn))
+        return rows.take(chosen.cpu().numpy())
 
     def _valid(self, held_out: bool | None = None) -> Replay:
         """The replay without what came before a change: all of it, or the part held out or not."""

@@ -101,6 +101,14 @@ def test_every_method_keeps_its_budget_and_resumes_exactly(method, more, tmp_pat
     assert mask[:10].all() == (mask.all() or method == "cid")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", METHODS["explore"])
+def test_every_method_explores_on_a_gpu(method):
+    settings = {"trainer": {"accelerator": "cuda", "devices": 1}, "explore.selection": "gradient"}
+    summary = grader.explore("synthetic-linear", method=method, **settings, **TINY).summary
+    assert summary["noise_floor"] < summary["prediction_error"] < 1
+
+
 def test_held_out_steps_are_not_learned_from_while_they_judge_rewards():
     class Watch(Callback):
         def on_train_batch_end(self, trainer, learner, *_):
