@@ -89,7 +89,7 @@ def selections() -> None:
         }
 
     names = "bayes none", *(f"kci {kind}" for kind in ("gradient", "uniform", "k-centre", "hardest", "none"))
-    table = ledger("explore_selections", measure, seed=range(3), rows=names)
+    table = ledger("explore_selections", measure, seed=range(2), rows=names)
     show(table.groupby("rows", sort=False)[["auc", "precision", "f1", "choosing_seconds", "seconds"]].mean())
 
 

@@ -68,7 +68,7 @@ def lights() -> None:
     table = ledger("explore_traffic", measure, seed=SEEDS, controller=controllers)
     means = table.groupby("controller", sort=False).mean()
     for columns in (*(means.filter(like=f"{aim}/") for aim in AIMS), ["prediction_error", "discovery_share"]):
-        show(means[list(columns)].dropna())
+        show(means[list(columns)].dropna(how="all"))
 
 
 def _timed(seed: int, greens: str) -> dict[str, float]:

@@ -34,7 +34,7 @@ def test_the_bound_equals_an_exact_sum_over_graphs_and_lies_below_the_evidence(t
     for edges in itertools.product([0.0, 1.0], repeat=q.size):
         edges = np.reshape(edges, q.shape)
         mask = torch.tensor(replace(learned, probability=edges).over(factors).probability).float()
-        likelihood.append(float(view.log_likelihood(view.bind(mask[..., None])(inputs), targets)[0].sum()))
+        likelihood.append(view.log_likelihood(view.bind(mask[..., None])(inputs), targets)[0].sum().item())
         log_q.append(np.log(np.where(edges, q, 1 - q)).sum())
         log_prior.append(np.log(np.where(edges, prior, 1 - prior)).sum())
     weights, joint = np.exp(log_q), np.add(likelihood, log_prior)
