@@ -60,9 +60,10 @@ class Imagined(gymnasium.Env):
         seen = np.vstack([replay.inputs[:, :width], replay.targets[:, :width]])
         self._range = np.nanmin(seen, 0), np.nanmax(seen, 0)
         # Where the next state alone has always decided the ending, it still does.
-        rows = np.unique(replay.targets[:, [*range(width), -1]], axis=0) if self.task.categorical else ()
+        listable = self.task.categorical and self.task.goals is None
+        rows = np.unique(replay.targets[:, [*range(width), -1]], axis=0) if listable else ()
         self._endings = {tuple(row[:-1]): row[-1] == 1 for row in rows}
-        if len(self._endings) < len(rows) or self.task.goals is not None:
+        if len(self._endings) < len(rows):
             self._endings = {}
         self._view, self._generator = agent.view(), torch.Generator(agent.device)
         with torch.no_grad():
@@ -108,7 +109,8 @@ class Imagined(gymnasium.Env):
             return test.compute_reward(achieved, desired, {})
         if goal is None or self.task.goals is None:
             raise InputError("this task has no goals")
-        own_axes = tuple(range(-len(self.task.goals.space().shape or ()), 0))
+        [(_, leaf)] = self.task.goals.leaves
+        own_axes = tuple(range(-len(leaf.shape), 0))
         distance = np.sqrt(np.square(np.subtract(achieved, desired, dtype=float)).sum(own_axes))
         if not goal.radius and not self.task.goals.levels.all():  # an exact hit would never be paid
             return -distance

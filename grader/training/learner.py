@@ -79,6 +79,11 @@ class Learner(lightning.LightningModule):
         self.agent.replay = replay
 
     @property
+    def _goal_test(self) -> GoalTest | None:
+        """The test is the task's reward, so only a rewarded learner may ask it."""
+        return self.agent.goal_test if self.rewarded else None
+
+    @property
     def _can_plan(self) -> bool:
         """A model fitted to a log alone knows no reward and no goal."""
         return self.agent.fitted and self.history[-1]["env_steps"] > 0
@@ -109,7 +114,7 @@ class Learner(lightning.LightningModule):
                 self.config.seed,
                 self.ranks,
                 self.slots,
-                self.agent.goal_test if self.rewarded else None,
+                self._goal_test,
                 self.rewarded,
             )
             if (
@@ -197,7 +202,7 @@ class Learner(lightning.LightningModule):
 
     def update_graph(self, turn: int) -> None:
         agent, task, online = self.agent, self.task, self.replay.online()
-        self.learn_goal(agent.goal_test if self.rewarded else None)
+        self.learn_goal(self._goal_test)
         nodes = task.factors.select(self._nodes(online))
         if ACHIEVED in nodes.causes.names:
             self.replay = online  # a log does not record it
