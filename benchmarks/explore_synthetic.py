@@ -18,7 +18,6 @@ from grader.discovery.search import find_graph
 from grader.discovery.settings import DiscoverySettings
 from grader.exploration.losses import RowLosses
 from grader.exploration.selection import select
-from grader.models.world import View
 
 SEEDS, KINDS, STEPS = range(10), ("linear", "nonlinear"), 2000
 RIVALS = ("random", "curiosity", "plan2explore", "cid", "asr", "cdl")
@@ -75,7 +74,7 @@ def selections() -> None:
         steps, start = agent.replay, process_time()
         if kind != "none":
             tensors = tuple(torch.tensor(part.T).float() for part in (steps.inputs, steps.targets))
-            losses = RowLosses(View(agent.model, agent.effects), agent.config.model.loss)
+            losses = RowLosses(agent.view(), agent.config.model.loss)
             steps = steps.take(
                 select(kind, 350, losses, tensors, torch.Generator().manual_seed(seed)).numpy()
             )

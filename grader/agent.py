@@ -32,7 +32,8 @@ from grader.making import name_of
 from grader.models.critic import Critic
 from grader.models.policy import Policy
 from grader.models.reliability import Reliability
-from grader.models.world import View, WorldModel
+from grader.models.view import Predictor, View
+from grader.models.world import WorldModel
 from grader.planners.problem import Actions
 from grader.planners.search import Search
 from grader.replay import Replay
@@ -151,7 +152,7 @@ class Agent(nn.Module):
         if not self.fitted:
             raise InputError("this agent has learned no model, so it cannot predict")
         view, predict = self._predictor
-        values = torch.cat([view.likeliest(predict(rows.T.float())) for rows in inputs.split(4096)], 1)
+        values = torch.cat([predict(rows.T.float()).likeliest() for rows in inputs.split(4096)], 1)
         return inputs.new_zeros(len(inputs), len(self.model.shift[0])).index_copy(
             1, view.columns, values.T.to(inputs)
         )
@@ -296,7 +297,7 @@ class Agent(nn.Module):
         return super()._apply(fn, recurse)
 
     @cached_property
-    def _predictor(self) -> tuple[View, Any]:
+    def _predictor(self) -> tuple[View, Predictor]:
         view = self.view()
         return view, view.bind()
 

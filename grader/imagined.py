@@ -82,7 +82,7 @@ class Imagined(gymnasium.Env):
         action = task.actions.encode(action).clip(task.actions.low, task.actions.high)
         inputs = torch.tensor(np.concatenate([before, action])[:, None], device=self.agent.device).float()
         drawn = np.zeros(len(before) + 2)
-        values = self._view.draw(self._predict(inputs), self._generator)
+        values = self._predict(inputs).draw(self._generator)
         drawn[self._view.columns.tolist()] = values[:, 0].tolist()
         after, reward, ended, info = drawn[:-2].clip(*self._range), drawn[-2], bool(drawn[-1]), {}
         if goal is not None:

@@ -1,7 +1,7 @@
 """What every planner is given, and what it returns.
 
 Tensors are [problems, candidates, columns]. An action is a row of floats, in which a categorical column
-holds an index.
+holds an index. Steps are fastest on tensors whose columns each lie together in memory.
 """
 
 from collections.abc import Callable
@@ -78,15 +78,15 @@ class Problem:
         """From [horizon, problems, candidates, columns]: the reward, the weight of what follows, the end."""
         state = self.start[:, None].expand(-1, plans.shape[2], -1)
         total = state.new_zeros(plans.shape[1:3])
-        alive = torch.ones_like(total)
+        alive: Tensor | None = None  # None while nothing can have ended
         for t, action in enumerate(plans):
             state, reward, survival = self.step(state, action)
             if self.steps_left is not None:
-                alive = alive * (self.steps_left > t)[:, None]
+                alive = _while(alive, (self.steps_left > t).float().unsqueeze(1))
             total.add_(_while(alive, reward), alpha=self.discount**t)
             if survival is not None:
                 alive = _while(alive, survival)
-        return total, alive * self.discount ** len(plans), state
+        return total, _while(alive, torch.full_like(total, self.discount ** len(plans))), state
 
     def returns(self, plans: Tensor) -> Tensor:
         """The discounted return of each plan; -inf if its rollout breaks down."""
@@ -107,9 +107,9 @@ class Problem:
         return Plan(actions, value, torch.full_like(winner, self.horizon))
 
 
-def _while(alive: Tensor, value: Tensor) -> Tensor:
+def _while(alive: Tensor | None, value: Tensor) -> Tensor:
     """Whatever a model makes up after an episode's end, NaN included, counts for nothing."""
-    return (alive * value).where(alive != 0, 0)
+    return value if alive is None else (alive * value).masked_fill_(alive.logical_not(), 0)
 
 
 class Planner(Protocol):

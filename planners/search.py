@@ -6,6 +6,7 @@ from math import inf
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import pad
 
 from grader.planners.problem import Plan, Problem
 
@@ -25,67 +26,80 @@ class Search:
         count, problems, device = len(options), len(problem.start), options.device
         width = max(1, self.samples // count)
         discounts = [problem.discount**t for t in range(problem.horizon)]
-        rows = torch.arange(problems, device=device)[:, None]
+        actions = options.T.repeat(1, width).T.expand(problems, -1, -1)
+        if problem.steps_left is not None:
+            in_time = (
+                problem.steps_left[:, None, None] > torch.arange(problem.horizon, device=device)
+            ).float()
 
-        state, paths = problem.start[:, None], rows.new_zeros(problems, 1, problem.horizon)
+        state = problem.start[:, None]
         total, alive = state.new_zeros(problems, 1), state.new_ones(problems, 1)
-        seen = _fingerprint(problem.identify(state))
-        best_value, best_path, best_length = total - inf, paths, torch.ones_like(rows)
+        kept = total.long()  # the candidates of the last depth that make the beam
+        seen, best = _fingerprint(problem.identify(state)), total - inf
+        beams, tops = [], []  # for each depth: the candidates that were kept, and the best one
 
         for t, discount in enumerate(discounts):
-            beam = state.shape[1]
-            actions = options.repeat(beam, 1).expand(problems, -1, -1)
-            state, reward, survival = problem.step(state.repeat_interleave(count, 1), actions)
             if problem.steps_left is not None:
-                alive = alive * (problem.steps_left > t)[:, None]
-            alive = alive.repeat_interleave(count, 1)
-            total = total.repeat_interleave(count, 1) + discount * alive * reward
+                alive = alive * in_time[..., t]
+            parents, alive = (part.unsqueeze(2).expand(-1, -1, count).flatten(1) for part in (kept, alive))
+            total, columns = total.gather(1, parents), state.permute(2, 0, 1)
+            state = columns.gather(2, parents.expand(columns.shape[0], -1, -1)).permute(1, 2, 0)
+            state, reward, survival = problem.step(state, actions[:, : parents.shape[1]])
+            total = total + discount * alive * reward
             keys = _fingerprint(problem.identify(state))
-            usable = (alive > 0) & keys.isfinite()
+            usable = (alive > 0) & (keys.abs() < inf)
             alive = alive if survival is None else alive * survival
-            remaining = sum(discounts[t + 1 :])
-            value = (total + remaining * alive * reward).nan_to_num(-inf, -inf, -inf).where(usable, -inf)
+            later = sum(discounts[t + 1 :]) * alive
+            value = (total + later * reward).nan_to_num_(-inf, -inf, -inf).masked_fill_(~usable, -inf)
+            tops.append(value.max(1, keepdim=True))
+            best = tops[-1].values.maximum(best)
 
-            top, winner = value.max(1, keepdim=True)
-            better = top > best_value
-            winning_path = paths[rows, winner // count]
-            winning_path[..., t] = winner % count
-            best_path = winning_path.where(better[..., None], best_path)
-            best_value, best_length = top.maximum(best_value), best_length.masked_fill(better, t + 1)
-
-            hopeful = (alive > 0.01) & (total + remaining * alive * problem.ceiling > best_value)
-            kept, fresh = _best_unseen(keys, value.where(hopeful, -inf), seen, width)
-            if fresh.is_cpu:  # on an accelerator, looking would stall it, so the shapes stay fixed
-                needed = int(fresh.sum(1).max())
+            hopeless = ~((alive > 0.01) & (total + later * problem.ceiling > best))
+            if hopeless.is_cpu and hopeless.all():
+                break
+            kept, stale = _best_unseen(keys, value.masked_fill_(hopeless, -inf), seen, width)
+            if stale.is_cpu:  # on an accelerator, looking would stall it, so the shapes stay fixed
+                needed = stale.shape[1] - int(stale.all(0).sum())
                 if not needed:
                     break
-                kept, fresh = kept[:, :needed], fresh[:, :needed]
-            state, total, alive = state[rows, kept], total[rows, kept], alive[rows, kept].where(fresh, 0)
-            paths = paths[rows, kept // count]
-            paths[..., t] = kept % count
-            seen = torch.cat([seen, keys[rows, kept].where(fresh, inf)], 1).sort().values
-        return Plan(options[best_path[:, 0]], best_value[:, 0], best_length[:, 0])
+                kept, stale = kept[:, :needed], stale[:, :needed]
+            beams.append(kept)
+            alive = alive.gather(1, kept).masked_fill_(stale, 0)
+            seen = torch.cat([seen, keys.gather(1, kept).masked_fill_(stale, inf)], 1).sort().values
+
+        values, winners = (torch.cat(part, 1) for part in zip(*tops, strict=True))
+        depth = values.argmax(1, keepdim=True)
+        path = _trace_back(winners.gather(1, depth), depth, beams[: len(tops) - 1], count)
+        path = pad(path.masked_fill_(best == -inf, 0), (0, problem.horizon - len(tops)))
+        return Plan(options[path], best[:, 0], depth[:, 0] + 1)
+
+
+def _trace_back(last: Tensor, depth: Tensor, beams: list[Tensor], count: int) -> Tensor:
+    """The actions that lead to each problem's candidate `last` at `depth`, and 0 after it."""
+    path = [last * (depth == len(beams))]
+    for t in reversed(range(len(beams))):
+        path.append(torch.where(depth > t, beams[t].gather(1, path[-1] // count), last * (depth == t)))
+    return torch.cat(path[::-1], 1) % count
 
 
 def _best_unseen(keys: Tensor, value: Tensor, seen: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    """The indices of the best candidates with distinct keys outside `seen`, and which of them are real."""
+    """The indices of the best candidates with distinct keys outside `seen`, and which only fill the rest."""
     keys, order = keys.sort()
     value = value.gather(1, order)
-    first = keys != keys.roll(1, 1)
-    first[:, 0] = True
-    group = first.cumsum(1) - 1
+    group = pad(keys[:, 1:] != keys[:, :-1], (1, 0)).cumsum(1)
     group_best = torch.full_like(value, -inf).scatter_reduce_(1, group, value, "amax")
-    places = torch.arange(keys.shape[1], device=keys.device).where(value == group_best.gather(1, group), 0)
+    places = torch.arange(keys.shape[1], device=keys.device) * (value == group_best.gather(1, group))
     chosen = torch.zeros_like(group).scatter_reduce_(1, group, places, "amax")
     keys = keys.gather(1, chosen)
     known = seen.gather(1, torch.searchsorted(seen, keys).clamp_(max=seen.shape[1] - 1)) == keys
-    top = group_best.masked_fill(known, -inf).topk(min(width, keys.shape[1]))
-    return order.gather(1, chosen.gather(1, top.indices)), top.values > -inf
+    top = group_best.masked_fill_(known, -inf).topk(min(width, keys.shape[1]))
+    return order.gather(1, chosen.gather(1, top.indices)), top.values.isneginf()
 
 
 def _fingerprint(states: Tensor) -> Tensor:
     """One number for each state; exact for small integers, which float64 sums without rounding."""
-    return (states.double() * _multipliers(states.shape[-1], states.device)).sum(-1)
+    columns = states.permute(2, 0, 1).flatten(1).double()
+    return (_multipliers(columns.shape[0], states.device) @ columns).view(states.shape[:2])
 
 
 @lru_cache(maxsize=16)

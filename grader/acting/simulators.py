@@ -78,7 +78,13 @@ class Simulator:
         effects = [i for i, name in enumerate(factors.effects.names) if name in self.relevant]
         watched = watched + [self.width + 1] * self.can_end
         self.dynamics = Dynamics(model, effects, watched, visited, self.tabulates)
+        self.ending = torch.ones(int(self.can_end), 1, dtype=torch.long, device=self.device)
         self.columns = self.dynamics.columns[self.dynamics.columns < self.width]
+        # Where each column of the next state lies, in the forecast followed by the present state.
+        self.forecasts = self.dynamics.columns.tolist()
+        sources = [[*self.forecasts, *range(self.width)].index(column) for column in range(self.width)]
+        self.sources = self.columns.new_tensor(sources)
+        self.in_order = self.forecasts[: self.width] == list(range(self.width))
         self.categorical = bool(factors.effects.levels[self.columns.tolist()].all())
         self.ranged = self.columns.new_tensor(
             [c for c in self.columns.tolist() if not factors.effects.levels[c]]
@@ -94,22 +100,17 @@ class Simulator:
 
     def likeliest(self, states: Tensor, actions: Tensor) -> np.ndarray:
         """The next state for each of [rows, columns]."""
-        aims = states.new_zeros(len(self.dynamics.restore) - self.can_end, len(states), dtype=torch.long)
-        return self.advance(states.T, actions.T, aims)[0][: self.width].T.cpu().numpy()
+        aims = states.new_zeros(len(self.dynamics.restore), len(states), dtype=torch.long)
+        return self.advance(states.T, actions.T, aims)[0].T.cpu().numpy()
 
-    def advance(
-        self, state: Tensor, action: Tensor, targets: Tensor | None = None
-    ) -> tuple[Tensor, Forecast]:
-        """One step on [columns, rows]: the next state with the outcomes under it, and the forecast."""
-        rows = state.shape[1]
-        aims = [] if targets is None else [targets]
-        if self.can_end or targets is None:
-            aims.append(state.new_ones(int(self.can_end), rows, dtype=torch.long))
-        forecast = self.dynamics(
-            torch.cat([state[: self.width], action]), aims[0] if len(aims) == 1 else torch.cat(aims)
-        )
-        after = torch.cat([state[: self.width], state.new_zeros(2, rows)])
-        after.index_copy_(0, self.dynamics.columns, forecast.values)
+    def advance(self, state: Tensor, action: Tensor, aims: Tensor | None = None) -> tuple[Tensor, Forecast]:
+        """One step on [columns, rows]: the next state and the forecast. `aims` end with `ending`."""
+        inputs = torch.cat([state, action])
+        forecast = self.dynamics(inputs, self.ending.expand(-1, inputs.shape[1]) if aims is None else aims)
+        if self.in_order:
+            after = forecast.values[: self.width]
+        else:
+            after = torch.cat([forecast.values, state]).index_select(0, self.sources)
         if self.coverage is not None:
             novelty = self.coverage(after.index_select(0, self.ranged))
             forecast = forecast._replace(novelty=larger(novelty, forecast.novelty))
@@ -152,7 +153,7 @@ class RewardSimulator(Simulator):
         # The bonus is in units of a usual reward.
         unit = float(model.scale[0, self.width] + model.shift[0, self.width].abs()) or 1.0
         self.bonus = optimism * unit
-        self.extent = critic.extent if critic is not None and wary else None
+        self.extent = critic.extent.unbind() if critic is not None and wary else None
         if critic is not None:
             logits = critic.bind()
             self.tail = lambda state: critic.value(logits(state.flatten(0, 1).T)).view(state.shape[:2])
@@ -163,16 +164,17 @@ class RewardSimulator(Simulator):
     def step(self, state: Tensor, action: Tensor) -> Step:
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
         after, forecast = self.advance(state, action)
-        reward = after[self.width]
-        if self.reward is not None:
+        if self.reward is None:
+            reward = forecast.values[self.forecasts.index(self.width)]
+        else:
             reward = ask_reward(self.task, self.reward, state, action, after)
         if forecast.novelty is not None:
             reward = reward + self.bonus * forecast.novelty
         survival = self.survival(forecast)
         if self.extent is not None and survival is not None:
-            outside = (after[: self.width].clamp(*self.extent) != after[: self.width])[self.ranged].any(0)
+            outside = (after.clamp(*self.extent) != after).index_select(0, self.ranged).any(0)
             survival = survival * (1 - UNKNOWN_HAZARD * outside)
-        return self.step_of(shape, after[: self.width], reward, survival)
+        return self.step_of(shape, after, reward, survival)
 
 
 class GoalSimulator(Simulator):
@@ -215,7 +217,8 @@ class GoalSimulator(Simulator):
         self.share = len(matched) / len(goal.bias)
         self.priority = tensor(
             _priorities(graph, [side.names[side.owner[column]] for column in watched]) * self.share
-        )
+        )[:, None]
+        self.layout = [self.width, len(watched), 1]  # of a planner's state
         trust = reliability.trust()[self.watched]
         self.reliability, self.trust = reliability, trust if (trust < 1).any() else None
         self.bonus = 0.02 * optimism
@@ -231,28 +234,33 @@ class GoalSimulator(Simulator):
             count = state.shape[1]
             if count not in spread:
                 wanted = goals.T.repeat_interleave(count, 1)
-                spread[count] = wanted[self.matched].long(), wanted[self.measured]
+                aims = torch.cat([wanted[self.matched].long(), self.ending.expand(-1, wanted.shape[1])])
+                spread[count] = aims, wanted[self.measured]
             return self._step(state, action, *spread[count])
 
         return start, step
 
     def identify(self, state: Tensor) -> Tensor:
-        return torch.cat([state[..., self.columns], (3 * state[..., self.width :]).round()], -1)
+        columns = state.permute(2, 0, 1)
+        return torch.cat(
+            [columns.index_select(0, self.columns), (3 * columns[self.width :]).round_()]
+        ).permute(1, 2, 0)
 
     def reached(self, state: Tensor) -> Tensor:
         """Whether planner states have most likely met their goals."""
         return state[..., -1] > 0.5
 
-    def _step(self, state: Tensor, action: Tensor, targets: Tensor, point: Tensor) -> Step:
+    def _step(self, state: Tensor, action: Tensor, aims: Tensor, point: Tensor) -> Step:
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
-        after, forecast = self.advance(state, action, targets)
-        after, count = after[: self.width], len(targets)
-        right = torch.addcmul(forecast.hit[:count], forecast.stay[:count], state[self.width : -1])
+        state, right, was_reached = state.split_with_sizes(self.layout)
+        after, forecast = self.advance(state, action, aims)
+        hit, stay = (forecast.hit[:-1], forecast.stay[:-1]) if self.can_end else (forecast.hit, forecast.stay)
+        right, was_reached = torch.addcmul(hit, stay, right), was_reached[0]
         right = right.masked_fill_(right > self.sure, 1)
         if self.trust is not None:
             right = right * self.trust.index_select(1, self.reliability.locate(action))
-        reached, near = right.prod(0), (self.priority[:, None] * right).sum(0)
-        if len(point):
+        reached, near = right.prod(0), (self.priority * right).sum(0)
+        if self.share < 1:
             with torch.autocast(self.device.type, enabled=False):
                 achieved = torch.addmm(self.bias, self.weights, after)
             distance = (achieved - point).square().sum(0).sqrt()
@@ -260,12 +268,12 @@ class GoalSimulator(Simulator):
             reached = reached * self._passes(achieved, point, distance)
         survival = self.survival(forecast)
         if self.goal.ends_episode:
-            reached = reached.maximum(state[-1])
-            survival = None if survival is None else survival.lerp(torch.ones_like(survival), state[-1])
+            reached = reached.maximum(was_reached)
+            survival = None if survival is None else survival.lerp(torch.ones_like(survival), was_reached)
         reward = reached.lerp(near.maximum(reached), 0.5)
         if forecast.novelty is not None:
             reward = reward + self.bonus * forecast.novelty * (1 - reached)
-        return self.step_of(shape, torch.cat([after, right, reached[None]]), reward, survival)
+        return self.step_of(shape, torch.cat([after, right, reached.unsqueeze(0)]), reward, survival)
 
     def _passes(self, achieved: Tensor, point: Tensor, distance: Tensor) -> Tensor:
         if self.test is None:

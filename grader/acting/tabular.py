@@ -8,7 +8,8 @@ from torch import Tensor
 
 from grader.acting.simulators import RewardFunction, RewardSimulator, ask_reward
 from grader.graph import Graph
-from grader.models.world import View, WorldModel
+from grader.models.view import View
+from grader.models.world import WorldModel
 from grader.planners.problem import Step
 from grader.task import Task
 
@@ -47,7 +48,9 @@ class TabularSimulator(RewardSimulator):
         after, reward, survival = super().step(inputs[None, :, : self.width], inputs[None, :, self.width :])
 
         view = View(model, range(len(task.declared.state)))
-        chances = view.bind()(inputs.T).chances()
+        categories = view.bind()(inputs.T).categories
+        assert categories is not None
+        chances = categories.chances()
         chances = chances * (chances >= UNLIKELY * chances.amax(1, keepdim=True))
         each_state = inputs[:: len(inputs) // states].long()
         moves = torch.ones(states, len(inputs), device=self.device)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from grader.exploration.losses import Rows
-from grader.models.world import View, WorldModel
+from grader.models.view import View
+from grader.models.world import WorldModel
 
 FEWEST_ROWS, FEWEST_FAMILIAR, MOST_OLD_ROWS = 40, 15, 2048
 WINDOWS_KEPT = 8
@@ -58,10 +59,11 @@ class ChangeWatch:
     def _errors(self, view: View, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """For each state column and row: the error's size, and that in units of the model's noise."""
         prediction = view.bind()(inputs)
-        gaps = (view.likeliest(prediction) - targets[view.columns]).abs()
+        gaps = (prediction.likeliest() - targets[view.columns]).abs()
         gaps[view.split :] = 2 * GAUSSIAN * gaps[view.split :].clamp(max=1)
         noise = torch.ones_like(gaps)
-        noise[: view.split] = (prediction.scale * prediction.log_noise.mean(0).exp()).clamp(min=1e-30)
+        if numbers := prediction.numbers:
+            noise[: view.split] = (numbers.units.scale * numbers.log_noise.mean(0).exp()).clamp(min=1e-30)
         plain, relative = (
             torch.zeros_like(targets).index_copy(0, view.columns, sizes)[: len(self.forecast_errors)].cpu()
             for sizes in (gaps, gaps / noise)

@@ -38,7 +38,7 @@ class CuriousSimulator(Simulator):
         reward = state.new_zeros(state.shape[1]) if forecast.novelty is None else forecast.novelty
         if self.uncertainty is not None:
             reward = reward + self.uncertainty(torch.cat([state, action]))
-        return self.step_of(shape, after[: self.width], reward, self.survival(forecast))
+        return self.step_of(shape, after, reward, self.survival(forecast))
 
 
 def curious_planner(agent: Agent, generator: Generator) -> Controller:

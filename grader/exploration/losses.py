@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, jvp
 
-from grader.models.world import View
+from grader.models.view import View
 
 Weights = dict[str, Tensor]
 Rows = tuple[Tensor, Tensor]  # inputs and targets, each [columns, rows]
@@ -24,13 +24,10 @@ class RowLosses(nn.Module):
         return {name: weight.detach() for name, weight in self.named_parameters()}
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        view = self.view
-        prediction = view.bind()(inputs)
-        likelihood = view.log_likelihood(prediction, targets)[0]
+        prediction, seen = self.view.bind()(inputs), self.view.observed(targets)
         if self.kind == "nll":
-            return -likelihood.sum(1).mean(0)
-        errors = torch.cat([view.errors(prediction, targets), 1 - likelihood[:, view.split :].exp()], 1)
-        return 0.5 * errors.square().sum(1).mean(0)
+            return -prediction.log_likelihood(seen).sum(1).mean(0)
+        return 0.5 * prediction.errors(seen).square().sum(1).mean(0)
 
     def at(self, weights: Weights, inputs: Tensor, targets: Tensor) -> Tensor:
         return functional_call(self, weights, (inputs, targets))

@@ -11,7 +11,8 @@ from grader.agent import Agent
 from grader.exploration.losses import Rows
 from grader.factors import Factor, Factors
 from grader.graph import Graph
-from grader.models.world import View, WorldModel
+from grader.models.view import View
+from grader.models.world import WorldModel
 from grader.seeds import derive
 
 MOST_TEST_ROWS = 1024
@@ -43,6 +44,7 @@ class MaskedModel:
         self.model.calibrate(inputs.T, targets.T)
         view, size = self._view(), (self.agent.config.model.batch,)
         causes = torch.arange(len(self.model.mask), device=inputs.device)[:, None]
+        predict, seen = view.bind(), view.observed(targets)
         for rate in rates:
             batch, hidden = (
                 torch.randint(low, high, size, generator=generator, device=inputs.device)
@@ -51,9 +53,11 @@ class MaskedModel:
                     (self.first_hidden, 2 * len(causes) - self.first_hidden),
                 )
             )
-            prediction = view.bind(shown=causes != hidden)(inputs[:, batch])
+            prediction = predict(inputs[:, batch], shown=causes != hidden)
             self.optimizer.param_groups[0]["lr"] = rate
-            (-view.log_likelihood(prediction, targets[:, batch])[1].sum(1).mean()).backward()
+            (
+                -prediction.objective([part.take(batch) for part in seen], self.model.loss).sum(1).mean()
+            ).backward()
             self.optimizer.step()
             self.optimizer.zero_grad()
 
@@ -64,11 +68,12 @@ class MaskedModel:
         view, factors = self._view(), self.agent.task.factors
         causes = torch.arange(len(self.model.mask), device=inputs.device)[:, None]
         owners = view.columns.new_tensor(factors.effects.owner)[view.columns]
+        predict, seen = view.bind(), view.observed(targets)
 
         def entropy(hidden: int) -> Tensor:
-            prediction = view.bind(shown=causes != hidden)(inputs)
-            gaussian = 0.5 * (view.errors(prediction, targets)[0].square().mean(1) + 1e-12).log()
-            categorical = -view.log_likelihood(prediction, targets)[0][0, view.split :].mean(1)
+            prediction = predict(inputs, shown=causes != hidden)
+            gaussian = 0.5 * (prediction.errors(seen)[0, : view.split].square().mean(1) + 1e-12).log()
+            categorical = -prediction.log_likelihood(seen)[0, view.split :].mean(1)
             return torch.zeros_like(self.model.mask[0]).index_add(
                 0, owners, torch.cat([gaussian, categorical])
             )
@@ -83,7 +88,7 @@ class MaskedModel:
     def advantage(self, rows: Rows) -> Tensor:
         """CDL's reward, from -1 to 1: how much likelier each step is with all inputs than under the graph."""
         dense, causal = (
-            view.log_likelihood(view.bind()(rows[0]), rows[1])[0].mean((0, 1))
+            view.bind()(rows[0]).log_likelihood(view.observed(rows[1])).mean((0, 1))
             for view in (self._view(), self.agent.view())
         )
         return (dense - causal).tanh()

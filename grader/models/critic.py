@@ -30,11 +30,12 @@ class Critic(nn.Module):
     def bind(self) -> Callable[[Tensor], Tensor]:
         """From [state columns, rows] to a logit for each row, of its value's place between the bounds."""
         network = self.network.bind(slice(None), None, self.features.source, self.reads)
-        return lambda states: network(self.features(states)).flatten().float()
+        read = self.features.reader()
+        return lambda states: network(read(states)).flatten()
 
     def value(self, logits: Tensor) -> Tensor:
         return self.bounds[0].lerp(self.bounds[1], logits.sigmoid())
 
-    def loss(self, states: Tensor, values: Tensor) -> Tensor:
-        places = (values - self.bounds[0]) / (self.bounds[1] - self.bounds[0]).clamp(min=1e-12)
-        return nn.functional.binary_cross_entropy_with_logits(self.bind()(states), places.clamp(0, 1))
+    def place(self, values: Tensor) -> Tensor:
+        """From 0 to 1, between the bounds."""
+        return ((values - self.bounds[0]) / (self.bounds[1] - self.bounds[0]).clamp(min=1e-12)).clamp(0, 1)

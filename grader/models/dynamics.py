@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from grader.models.world import Prediction, View, WorldModel, average
+from grader.models.view import View
+from grader.models.world import WorldModel
 
 MAX_TABLE_ROWS = 2**18
 MAX_TABLE_ENTRIES = 2**24
@@ -55,10 +57,15 @@ class Dynamics:
         """`inputs` is [cause columns, rows], and `targets` [watched, rows], as integers."""
         if len(self.parts) == 1:
             return self.parts[0](inputs, targets)
-        tables, networks = (part(inputs, targets[part.share]) for part in self.parts)
-        values, stay, hit = map(torch.cat, zip(tables[:3], networks[:3], strict=True))
+        tables, networks = forecasts = [
+            part(inputs, targets.index_select(0, part.share)) for part in self.parts
+        ]
+        watching = [forecast for forecast, part in zip(forecasts, self.parts, strict=True) if part.watched]
+        _, stay, hit, _ = watching[0] if watching else tables
+        if len(watching) > 1:
+            stay, hit = (torch.cat([tables[i], networks[i]]).index_select(0, self.restore) for i in (1, 2))
         return Forecast(
-            values, stay[self.restore], hit[self.restore], larger(tables.novelty, networks.novelty)
+            torch.cat([tables.values, networks.values]), stay, hit, larger(tables.novelty, networks.novelty)
         )
 
 
@@ -89,13 +96,13 @@ class _Networks(_Part):
             )
             return Forecast._make(None if parts[0] is None else torch.cat(parts, -1) for parts in pieces)
         prediction = self.predict(inputs)
-        stay, hit, moves = inputs[:0], inputs[:0], None
-        if self.watched:
-            stay = average(prediction.stay).index_select(0, self.places)
-            moves = prediction.moves()
-            hit = moves.index_select(0, self.places).gather(1, targets[:, None])[:, 0]
-        novelty = _disagreement(prediction) if self.curious else None
-        return Forecast(self.view.likeliest(prediction, moves), stay, hit, novelty)
+        novelty = prediction.disagreement() if self.curious else None
+        if not self.watched or prediction.categories is None:
+            none = inputs[:0]
+            return Forecast(prediction.likeliest(), none, none, novelty)
+        stay, moves = outlook = prediction.categories.outlook()
+        hit = moves.index_select(0, self.places).gather(1, targets.unsqueeze(1)).squeeze(1)
+        return Forecast(prediction.likeliest(outlook), stay.index_select(0, self.places), hit, novelty)
 
 
 class _Tables(_Part):
@@ -108,7 +115,7 @@ class _Tables(_Part):
         super().__init__(torch.cat([view.columns for view in views]), watched)
         levels, device = model.factors.causes.levels, model.mask.device
         self.most = int(model.factors.effects.levels[self.watched].max(initial=1))
-        strides, values, stays, moves = [], [], [], []
+        strides, values, stays, moves = [], [], {}, {}
         for effect, view in zip(effects, views, strict=True):
             parents = _parent_columns(model, effect)
             stride = torch.zeros(len(levels), 1, dtype=torch.int32, device=device)
@@ -122,23 +129,20 @@ class _Tables(_Part):
                 inputs = torch.zeros(len(levels), len(rows), device=device)
                 inputs[parents] = (rows // stride[parents] % sizes[parents]).float()
                 prediction = predict(inputs)
-                moved = prediction.moves()
-                pieces.append((view.likeliest(prediction, moved), average(prediction.stay), moved))
-            value, stay, move = (torch.cat(piece, -1) for piece in zip(*pieces, strict=True))
+                outlook = prediction.categories and prediction.categories.outlook()
+                pieces.append((prediction.likeliest(outlook), *(outlook or ())))
+            value, *chances = (torch.cat(piece, -1) for piece in zip(*pieces, strict=True))
             for place, column in enumerate(view.columns.tolist()):
                 strides.append(stride[:, 0])
                 values.append(value[place])
                 if column in self.watched:
-                    chances = move[place - view.split, : self.most].T
-                    stays.append((column, stay[place - view.split]))
-                    moves.append(
-                        (column, torch.nn.functional.pad(chances, (0, self.most - chances.shape[1])))
-                    )
+                    stays[column], move = (part[place - view.split] for part in chances)
+                    moves[column] = pad(move[: self.most].T, (0, max(0, self.most - len(move)))).flatten()
         # In float64 the product is exact, whatever precision the rest of the run uses.
         self.strides = torch.stack(strides).double()
         self.values, self.starts = _end_to_end(values, device)
-        self.stays, watched_starts = _end_to_end([dict(stays)[column] for column in self.watched], device)
-        self.moves, _ = _end_to_end([dict(moves)[column].flatten() for column in self.watched], device)
+        self.stays, watched_starts = _end_to_end([stays[column] for column in self.watched], device)
+        self.moves, _ = _end_to_end([moves[column] for column in self.watched], device)
         self.to_watched = (watched_starts - self.starts[self.places]).long()
         self.novelty = None
         if visited is not None:
@@ -175,9 +179,3 @@ def _parent_columns(model: WorldModel, effect: int) -> np.ndarray:
 def _fits_in_table(model: WorldModel, effect: int) -> bool:
     rows = prod(model.factors.causes.levels[_parent_columns(model, effect)].tolist())
     return 0 < rows <= min(MAX_TABLE_ROWS, MAX_TABLE_ENTRIES // model.outputs)
-
-
-def _disagreement(prediction: Prediction) -> Tensor:
-    moves = (prediction.leave[:, :, None] * prediction.fresh).flatten(1, 2)
-    outputs = torch.cat([prediction.offset * (prediction.scale > 0), moves], 1)
-    return (outputs.amax(0) - outputs.amin(0)).amax(0).tanh()

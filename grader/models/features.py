@@ -1,5 +1,7 @@
 """Flat columns as network inputs: standardised where continuous, one-hot where categorical."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -37,10 +39,20 @@ class Features(nn.Module):
         self.centre = self.centre.where(self.categorical, mean)
         self.gain = self.gain.where(self.categorical, (SPREAD / std).where(std > 1e-30, 0))
 
-    def forward(self, columns: Tensor, used: Tensor | slice = slice(None)) -> Tensor:
-        """[columns, rows] to [features, rows], or only the `used` features."""
-        offset = columns.index_select(0, self.source[used]) - self.centre[used]
-        if self.all_categorical:
-            return (offset == 0).float()
-        scaled = (offset * self.gain[used]).clamp(-REACH, REACH)
-        return torch.where(self.categorical[used], offset == 0, scaled) if self.any_categorical else scaled
+    def forward(self, columns: Tensor) -> Tensor:
+        return self.reader()(columns)
+
+    def reader(self, used: Tensor | slice = slice(None)) -> Callable[[Tensor], Tensor]:
+        """From [columns, rows] to [`used` features, rows], in the present units."""
+        source, centre, gain, categorical = (
+            part[used] for part in (self.source, self.centre, self.gain, self.categorical)
+        )
+
+        def read(columns: Tensor) -> Tensor:
+            values = columns.index_select(0, source)
+            if self.all_categorical:
+                return (values == centre).float()
+            scaled = ((values - centre) * gain).clamp(-REACH, REACH)
+            return torch.where(categorical, values == centre, scaled) if self.any_categorical else scaled
+
+        return read

@@ -5,14 +5,18 @@ cause cannot change the output by a single bit.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-# [used features, rows] to [effects, members, outputs, rows]
+# [used features, rows] to [effects x members x outputs, rows]
 Network = Callable[[Tensor], Tensor]
+# A function that fetches the weights, and the network as a function of them and the features.
+Wiring = tuple[Callable[[], list[Tensor]], Callable[[list[Tensor], Tensor], Tensor]]
 
+LAYERS = ("first", "first_bias", "second", "second_bias", "last", "last_bias", "linear")
 UNITS_PER_GROUP = 12
 MANY_FEATURES = 128  # with more, each effect fetches its parents' features instead of masking all
 ANY, SHARED = -1, -2  # in place of a group: no restriction; only the causes that are in no group
@@ -31,7 +35,14 @@ class Mechanisms(nn.Module):
         """The function for some effects, under `mask`, [those effects, causes, 1 or rows].
 
         It reads the features `used` (None for all), of which the i-th belongs to the cause `owner[i]`.
+        If gradients are on, it follows the weights as they learn. If not, it is for the present weights.
         """
+        weights, network = self.wire(effects, used, owner, mask)
+        if torch.is_grad_enabled():
+            return lambda features: network(weights(), features)
+        return partial(network, weights())
+
+    def wire(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Wiring:
         raise NotImplementedError
 
     def separate(self, effect: int, groups: list[list[int]], switches: list[int]) -> bool:
@@ -104,43 +115,53 @@ class Perceptrons(Mechanisms):
     def _note_homes(self, *_: object) -> None:
         self.any_separate = bool((self.homes >= 0).any())
 
-    def bind(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Network:
-        def own(weight: Tensor) -> Tensor:
-            return weight[effects] if len(weight) == len(self.last) else weight.expand(len(mask), -1, -1, -1)
-
-        first, second, last, linear = map(own, (self.first, self.second, self.last, self.linear))
-        shape, gate, parents = first.shape[:2], mask.index_select(1, owner), None
+    def wire(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Wiring:
+        count, (total, members) = len(mask), self.last.shape[:2]
+        gate, parents = mask.index_select(1, owner), None
         for_each_row = gate.shape[2] > 1
-        if used is not None and len(used) > MANY_FEATURES and not for_each_row and not gate.all():
+        dense = used is not None and not for_each_row and bool(gate.all())
+        if used is not None and len(used) > MANY_FEATURES and not (for_each_row or dense):
             gate, parents = gate.topk(max(1, int(gate.sum(1).max())), 1)
-            owner, places = owner[parents.mT], used[parents.mT][:, None]
-            first, linear = (w.gather(3, places.expand(*w.shape[:3], -1)) for w in (first, linear))
-            parents = parents[..., 0].repeat_interleave(shape[1], 0)
-        elif used is not None:
-            first, linear = first.index_select(3, used), linear.index_select(3, used)
-        if self.any_separate:
-            homes, switches = self.homes[effects, None, :, None], self.switches[effects, None, :, None]
-            groups = self.groups[effects, None].gather(2, owner.expand(len(mask), 1, -1))[:, None]
-            first, second = first * ((groups < 0) | (groups == homes)), second * (homes == homes.mT)
-            last = last * ((switches == ANY) | (switches == homes.where(homes < 0, homes % 2).mT))
-            linear = linear * ((switches == ANY) | (groups < 0) | (switches == groups % 2))
-        if not for_each_row:
-            first, linear = first * gate.mT[:, None], linear * gate.mT[:, None]
-        first, second, last, linear = (weight.flatten(0, 1) for weight in (first, second, last, linear))
-        first_bias, second_bias, last_bias = (
-            own(bias).flatten(0, 1) for bias in (self.first_bias, self.second_bias, self.last_bias)
-        )
+            owner, used = owner[parents.mT], used[parents.mT][:, None]
+            parents = parents[..., 0].repeat_interleave(members, 0)
+        elif used is not None and len(used) == self.first.shape[3]:
+            used = None
+        links = self._links(effects, owner) if self.any_separate else {}
+        if not (for_each_row or dense):
+            links |= {name: links.get(name, 1) * gate.mT[:, None] for name in ("first", "linear")}
 
-        def network(features: Tensor) -> Tensor:
+        def own(name: str, weight: Tensor) -> Tensor:
+            if weight.shape[0] < total:
+                weight = weight.expand(count, -1, -1, -1)
+            elif count < total:
+                weight = weight[effects] if isinstance(effects, slice) else weight.index_select(0, effects)
+            if used is not None and name in ("first", "linear"):
+                weight = weight.gather(3, used.expand(*weight.shape[:3], -1))
+            return (weight * links[name] if name in links else weight).flatten(0, 1)
+
+        def network(weights: list[Tensor], features: Tensor) -> Tensor:
+            first, first_bias, second, second_bias, last, last_bias, linear = weights
             if for_each_row:
-                features = (features * gate).repeat_interleave(shape[1], 0)
+                features = (features * gate).repeat_interleave(members, 0)
             else:
-                features = features.expand(len(first), -1, -1) if parents is None else features[parents]
+                features = features.expand(count * members, -1, -1) if parents is None else features[parents]
             hidden = functional.leaky_relu_(torch.baddbmm(first_bias, first, features), self.leak)
             hidden = functional.leaky_relu_(torch.baddbmm(second_bias, second, hidden), self.leak)
-            return torch.baddbmm(last_bias, last, hidden).baddbmm(linear, features).unflatten(0, shape)
+            return torch.baddbmm(last_bias, last, hidden).baddbmm(linear, features).flatten(0, 1).float()
 
-        return network
+        return lambda: [own(name, getattr(self, name)) for name in LAYERS], network
+
+    def _links(self, effects: Tensor | slice, owner: Tensor) -> dict[str, Tensor]:
+        """Which weights of each layer are left when groups are kept apart."""
+        homes, switches = self.homes[effects, None, :, None], self.switches[effects, None, :, None]
+        groups = self.groups[effects, None].gather(2, owner.expand(len(homes), 1, -1))[:, None]
+        links = {
+            "first": (groups < 0) | (groups == homes),
+            "second": homes == homes.mT,
+            "last": (switches == ANY) | (switches == homes.where(homes < 0, homes % 2).mT),
+            "linear": (switches == ANY) | (groups < 0) | (switches == groups % 2),
+        }
+        return {name: link.float() for name, link in links.items()}
 
 
 class Recurrent(Mechanisms):
@@ -163,11 +184,11 @@ class Recurrent(Mechanisms):
         self.decoder = initial(generator, *shape, outputs, width, fan_in=width)
         self.last_bias = nn.Parameter(torch.zeros(*shape, outputs, 1))
 
-    def bind(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Network:
-        encoder, from_input, from_hidden, bias, decoder, last_bias = (p[effects] for p in self.parameters())
+    def wire(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Wiring:
         causes = [(cause, (owner == cause).nonzero()[:, 0]) for cause in owner.unique().tolist()]
 
-        def network(features: Tensor) -> Tensor:
+        def network(weights: list[Tensor], features: Tensor) -> Tensor:
+            encoder, from_input, from_hidden, bias, decoder, last_bias = weights
             hidden = features.new_zeros(*encoder.shape[:3], features.shape[1])
             for cause, own in causes:
                 encoded = functional.relu(encoder[..., own if used is None else used[own]] @ features[own])
@@ -176,6 +197,6 @@ class Recurrent(Mechanisms):
                 proposal = (new + (reset + past_reset).sigmoid() * past_new).tanh()
                 opening = (update + past_update).sigmoid() * mask[:, cause, None, None]
                 hidden = hidden + opening * (proposal - hidden)
-            return decoder @ hidden + last_bias
+            return (decoder @ hidden + last_bias).flatten(0, 2).float()
 
-        return network
+        return lambda: [weight[effects] for weight in self.parameters()], network

@@ -1,11 +1,14 @@
 """The bound J = E_q [log p(s' | s, a, G) + log pi(a | s, goal, G)] - KL(q || p), per row."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from grader.agent import Agent
-from grader.models.world import Prediction, View
+from grader.models.prediction import Observed, Prediction
+from grader.models.view import View
 from grader.replay import Replay
 from grader.training.posterior import Posterior, divergence, sample_masks
 
@@ -33,12 +36,22 @@ class Bound:
             torch.tensor(a, device=device).float() for a in (replay.inputs, replay.targets)
         )
         self.lessons = [torch.tensor(source, device=device).float() for source in lessons if len(source)]
+        if agent.policy is not None:
+            self.choose, width = agent.policy.bind(), agent.policy.reads.shape[1]
+            for source in self.lessons:
+                source[:, width:] = agent.policy.standardise(source[:, width:].T).T
         free = posterior.free(factors.select({*graph.causes, *graph.effects}))
         self.free = torch.tensor(free, device=device)
         self.believed = torch.tensor(graph.over(factors).probability, device=device).float()
         self.under_graph = agent.view()
         self.under_posterior = View(agent.model, agent.effects, free | posterior.required)
+        self.predict = self.under_graph.bind()
+        self.seen = [
+            part._replace(known=None) if part.known is not None and part.known.all() else part
+            for part in self.under_graph.observed(self.targets.T)
+        ]
         self.emphasis = self._emphasis()
+        self.cumulative = self.emphasis.double().cumsum(0)
         # Once the model stops erring on fresh steps, hiding would only cost it rows.
         erring = (agent.reliability.trust()[: agent.task.states.width] < 1).any() or not agent.fitted
         several = len(agent.task.declared.state) > 1 and erring
@@ -52,13 +65,18 @@ class Bound:
         logits = self.posterior.logits
         return self.believed if logits is None else logits.sigmoid().where(self.free, self.believed)
 
-    def loss(self, rows: Tensor, unbias: float, generator: Generator) -> Tensor:
-        """Minus the bound on `rows`, which were drawn by `emphasis`; `unbias` from 0 to 1 undoes that."""
-        masks = sample_masks(self.probability, len(rows), generator) if self.relaxed else None
-        _, terms = self._likelihood(rows, masks, self._shown(len(rows), generator))
-        gain = (terms.sum(1) * self.emphasis[rows] ** -unbias).mean()
+    def loss(self, size: int, unbias: float, generator: Generator) -> Tensor:
+        """Minus the bound on `size` rows, drawn by `emphasis`; `unbias` from 0 to 1 undoes that."""
+        draws = torch.rand(size, generator=generator, device=self.inputs.device, dtype=torch.float64)
+        rows = torch.searchsorted(self.cumulative, draws.mul_(self.cumulative[-1]))
+        predict = self.predict
+        if self.relaxed:
+            predict = self.under_posterior.bind(sample_masks(self.probability, size, generator))
+        inputs, seen = self._batch(rows)
+        terms = predict(inputs, self._shown(size, generator)).objective(seen, self.agent.model.loss)
+        gain = (terms.sum(1) * self.emphasis.index_select(0, rows) ** -unbias).mean()
         if self.lessons:
-            gain = gain + self._log_policy(len(rows), generator)
+            gain = gain + self._log_policy(size, generator)
         return self._kl() - gain if self.relaxed else -gain
 
     @torch.no_grad()
@@ -66,7 +84,11 @@ class Bound:
         """A Monte Carlo estimate, with a graph drawn from q for each row."""
         size = max(1, min(samples, MASK_ENTRIES // self.agent.model.mask.numel()))
         rows = torch.randint(self.rows, (size,), generator=generator, device=self.inputs.device)
-        likelihood = self._likelihood(rows, sample_masks(self.probability, size, generator))[0].sum(1).mean()
+        predict, (inputs, seen) = (
+            self.under_posterior.bind(sample_masks(self.probability, size, generator)),
+            self._batch(rows),
+        )
+        likelihood = predict(inputs).log_likelihood(seen).sum(1).mean()
         terms = {"log_likelihood": float(likelihood), "kl": float(self._kl())}
         if self.lessons:
             terms["log_policy"] = float(self._log_policy(samples, generator))
@@ -75,21 +97,24 @@ class Bound:
     @torch.no_grad()
     def decay_rates(self) -> Tensor:
         """Weight decay for each effect. Noise invites overfitting, and rows cure it; exact laws get none."""
-        noise = self._by_effect((2 * self._sample()[0].log_noise).exp().mean(0).median(1).values, "amin")
+        if (numbers := self._sample()[0].numbers) is None:
+            return torch.zeros_like(self.believed[0])
+        noise = self._by_effect((2 * numbers.log_noise).exp().mean(0).median(1).values, "amin")
         return (NOISE_DECAY * noise.clamp(max=1) / self.rows).clamp(max=MOST_DECAY)
 
     @torch.no_grad()
     def unexplained(self) -> Tensor:
         """For each effect, the share of variance that the model misses in its worst continuous column."""
-        (prediction, targets), view = self._sample(), self.under_graph
-        gaps = (view.likeliest(prediction) - targets)[: view.split].nan_to_num() / prediction.scale.clamp(
-            min=1e-30
-        )
+        prediction, targets = self._sample()
+        if (numbers := prediction.numbers) is None:
+            return torch.zeros_like(self.believed[0])
+        gaps = (numbers.likeliest() - targets).nan_to_num() / numbers.units.scale.clamp(min=1e-30)
         return self._by_effect(gaps.square().mean(1), "amax")
 
     def _sample(self) -> tuple[Prediction, Tensor]:
+        """The prediction for some rows, and their continuous targets."""
         rows, view = slice(None, None, -(-self.rows // 512)), self.under_graph
-        return view.bind()(self.inputs[rows].T), self.targets[rows].T[view.columns]
+        return self.predict(self.inputs[rows].T), self.targets[rows].T[view.columns[: view.split]]
 
     def _by_effect(self, values: Tensor, reduce: str) -> Tensor:
         view = self.under_graph
@@ -98,11 +123,8 @@ class Bound:
             0, owners, values, reduce, include_self=False
         )
 
-    def _likelihood(
-        self, rows: Tensor, masks: Tensor | None, shown: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        view = self.under_graph if masks is None else self.under_posterior
-        return view.log_likelihood(view.bind(masks, shown)(self.inputs[rows].T), self.targets[rows].T)
+    def _batch(self, rows: Tensor) -> tuple[Tensor, list[Observed]]:
+        return self.inputs.index_select(0, rows).T, [part.take(rows) for part in self.seen]
 
     def _shown(self, size: int, generator: Generator) -> Tensor | None:
         """Hide some state factors in some rows, so that a rule that holds whatever they are is learned so."""
@@ -115,14 +137,10 @@ class Bound:
         """Each source of lessons fills an equal part of the batch."""
         policy, shape = self.agent.policy, (-(-size // len(self.lessons)),)
         assert policy is not None
-        batch = torch.cat(
-            [
-                part[torch.randint(len(part), shape, generator=generator, device=part.device)]
-                for part in self.lessons
-            ]
-        ).T
-        width = policy.reads.shape[1]
-        return policy.log_likelihood(policy.bind()(batch[:width]), batch[width:]).mean()
+        draw = partial(torch.randint, size=shape, generator=generator, device=self.inputs.device)
+        batch = torch.cat([part.index_select(0, draw(len(part))) for part in self.lessons]).T
+        situations, taken = batch.tensor_split([policy.reads.shape[1]])
+        return policy.log_likelihood(self.choose(situations), taken).mean()
 
     def _kl(self) -> Tensor:
         return divergence(self.probability[self.free], self.posterior.settings.prior) / self.rows

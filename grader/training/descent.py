@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Generator
+from torch import Generator, Tensor
 
 from grader.agent import Agent
 from grader.replay import Replay
@@ -32,41 +32,50 @@ def descend(learner: "Learner", turn: int, backups: Backups | None) -> dict[str,
     agent, schedule, settings, device = learner.agent, learner.schedule, learner.config.model, learner.device
     replay = learner.training_rows(turn)
     relaxed = learner.posterior.logits is not None and turn <= schedule.last_graph_turn
-    bound = Bound(agent, learner.posterior, replay, _prepare(agent, replay, learner.imagined, turn), relaxed)
+    lessons = _prepare(agent, replay, learner.imagined, turn)
     if (relaxed or not learner.rewarded) and 8 * turn <= schedule.rounds:
         agent.model.keep_changes_for_slow_columns()
+    bound = Bound(agent, learner.posterior, replay, lessons, relaxed)
     generator, updates, ranks = learner.generator("update", turn), schedule.updates_in(turn), learner.ranks
     size, progress = max(1, ranks.count(settings.batch)), (turn + 1) / schedule.rounds
-    cumulative = bound.emphasis.double().cumsum(0)
     optimizer: Any = learner.optimizers()
     *networks, edges = optimizer.param_groups
-    on_its_own = getattr(learner.trainer.strategy, "block_backward_sync", nullcontext)
+    weights = list(learner.parameters())
+    scaled = getattr(learner.trainer.precision_plugin, "scaler", None) is not None
     for update in range(updates):
         pace = schedule.pace(turn, update / updates)
         rate, edges_turn = settings.learning_rate * pace, relaxed and update % EDGE_TURN == EDGE_TURN - 1
         edges["lr"] = EDGE_RATE * pace * edges_turn
         for group in networks:
             group["lr"] = 0.0 if edges_turn else rate
-        draws = torch.rand(size, generator=generator, device=device, dtype=torch.float64)
-        rows = torch.searchsorted(cumulative, draws * cumulative[-1])
         with learner.trainer.precision_plugin.forward_context():
-            loss = bound.loss(rows, progress, generator) + (backups.loss(size) if backups else 0)
-        with on_its_own():
-            learner.manual_backward(loss)
-        optimizer.step()
-        optimizer.zero_grad()
+            loss = bound.loss(size, progress, generator)
+            loss = loss + backups.loss(size) if backups else loss
+        _step(learner, optimizer, loss, through_lightning=scaled or not update)
         if update % DECAY_TURN == 0 and not agent.task.categorical:
             if update % (4 * DECAY_TURN) == 0:
                 decay = bound.decay_rates()
             agent.model.mechanisms.shrink((-DECAY_TURN * rate * decay).exp())
         if (update + 1) % AVERAGING_TURN == 0:
-            ranks.average(list(learner.parameters()))
+            ranks.average(weights)
         torch.clear_autocast_cache()
-    moments = [value for weight in learner.parameters() for value in optimizer.state.get(weight, {}).values()]
-    ranks.average([*learner.parameters(), *(moment for moment in moments if moment.dim())])
+    moments = [value for weight in weights for value in optimizer.state.get(weight, {}).values()]
+    ranks.average([*weights, *(moment for moment in moments if moment.dim())])
     if turn == schedule.rounds // 2:  # by now, a poor fit means that parents kept apart act together
         agent.model.join(bound.unexplained() > POOR_FIT)
     return bound.terms(Generator(device).manual_seed(derive(agent.config.seed, "bound", turn)))
+
+
+def _step(learner: "Learner", optimizer: Any, loss: Tensor, through_lightning: bool) -> None:
+    """Lightning's hooks cost a seventh of a small update. They run once a round, or always to scale fp16."""
+    if through_lightning:
+        with getattr(learner.trainer.strategy, "block_backward_sync", nullcontext)():
+            learner.manual_backward(loss)
+        optimizer.step()
+    else:
+        loss.backward()
+        optimizer.optimizer.step()
+    optimizer.optimizer.zero_grad()
 
 
 def _prepare(agent: Agent, replay: Replay, imagined: np.ndarray, turn: int) -> list[np.ndarray]:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from grader.acting.control import Controller
 from grader.models.critic import Critic
@@ -44,7 +45,12 @@ class Backups:
         if self.updates % UPDATES_PER_BACKUP == 0:
             with torch.no_grad():
                 later = self.critic.value(self.critic.bind()(self.ends)).view_as(self.rewards)
-                self.values = (self.rewards + self.weights * later).nan_to_num(-torch.inf).amax(1)
+                self.places = self.critic.place(
+                    (self.rewards + self.weights * later).nan_to_num(-torch.inf).amax(1)
+                )
+        if not self.updates:  # by now the critic reads what the round's graph says
+            self.logits = self.critic.bind()
         self.updates += 1
         rows = torch.randint(len(self.states), (size,), generator=self.generator, device=self.states.device)
-        return self.critic.loss(self.states[rows].T, self.values[rows])
+        logits = self.logits(self.states.index_select(0, rows).T)
+        return binary_cross_entropy_with_logits(logits, self.places.index_select(0, rows))

@@ -6,7 +6,8 @@ import torch
 
 from grader.factors import Factor, Factors
 from grader.models.dynamics import Dynamics
-from grader.models.world import View, WorldModel
+from grader.models.view import View
+from grader.models.world import WorldModel
 
 BODIES = [Factor(name, (5 + 2 * i, 6 + 2 * i), (0, 0)) for i, name in enumerate("pqr")]
 MIXED = Factors(
@@ -38,7 +39,7 @@ def test_a_prediction_changes_with_its_parents_and_not_by_a_bit_with_anything_el
 
     def outputs(rows):
         prediction = view.bind()(rows)
-        return torch.cat([view.likeliest(prediction)[None], view.log_likelihood(prediction, targets)[0]])
+        return torch.cat([prediction.likeliest()[None], prediction.log_likelihood(view.observed(targets))])
 
     for cause, columns in enumerate(MIXED.causes.columns):
         changed = inputs.clone()
@@ -82,7 +83,7 @@ def test_bodies_with_no_edge_between_them_add_up_until_they_are_joined():
         for sign, columns in ((1, []), (-1, [7, 8]), (-1, [9, 10]), (1, [7, 8, 9, 10])):
             rows = base.clone()
             rows[columns] = other[columns]
-            total = total + sign * view.bind()(rows).raw_noise
+            total = total + sign * view.bind()(rows).numbers.raw_noise
         return float(total.detach().abs().max())
 
     assert interaction() < 1e-3
@@ -96,5 +97,5 @@ def test_a_change_that_the_model_holds_all_but_impossible_still_teaches_it():
     model.set_graph(np.ones((1, 1)))
     model.mechanisms.last_bias.data[0, 0, 0] = 40  # the logit of staying
     view = View(model, [0])
-    view.log_likelihood(view.bind()(torch.zeros(1, 1)), torch.ones(1, 1))[1].sum().backward()
+    view.bind()(torch.zeros(1, 1)).objective(view.observed(torch.ones(1, 1)), "nll").sum().backward()
     assert model.mechanisms.last_bias.grad[0, 0, 0] == pytest.approx(-1)

@@ -9,7 +9,8 @@ from grader.exploration.losses import RowLosses, surprise_and_gain
 from grader.exploration.selection import gradient_scores, k_centres, select
 from grader.exploration.uncertainty import Uncertainty
 from grader.factors import Factors
-from grader.models.world import View, WorldModel
+from grader.models.view import View
+from grader.models.world import WorldModel
 
 
 def system(states=3, rows=24, **options):
@@ -82,17 +83,17 @@ def test_shared_layers_are_stored_once_and_still_obey_the_graph(shared, states):
     )
     moved = inputs.clone()
     moved[1] += 1
-    before, after = (view.likeliest(view.bind()(rows)) for rows in (inputs, moved))
+    before, after = (view.bind()(rows).likeliest() for rows in (inputs, moved))
     assert (before != after).any(1).nonzero()[:, 0].tolist() == [1]
     masked = view.bind(view.model.mask[..., None].expand(-1, -1, 24))(inputs)
-    torch.testing.assert_close(view.likeliest(masked), before)
+    torch.testing.assert_close(masked.likeliest(), before)
 
 
 def test_under_mse_the_mean_follows_the_squared_error_whatever_the_noise():
     view, (inputs, targets) = system(loss="mse")
-    prediction = view.bind()(inputs)
-    [slope] = torch.autograd.grad(view.log_likelihood(prediction, targets)[1].sum(), prediction.offset)
-    torch.testing.assert_close(slope, view.errors(prediction, targets))
+    prediction, seen = view.bind()(inputs), view.observed(targets)
+    [slope] = torch.autograd.grad(prediction.objective(seen, "mse").sum(), prediction.numbers.offset)
+    torch.testing.assert_close(slope, prediction.errors(seen))
 
 
 @pytest.mark.parametrize("levels", [None, 3])

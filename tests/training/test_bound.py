@@ -10,7 +10,7 @@ import torch
 from toys import QUICK, Corridor
 
 import grader
-from grader.models.world import View
+from grader.models.view import View
 from grader.training.bound import Bound
 from grader.training.posterior import divergence, sample_masks
 from grader.training.train import run
@@ -34,7 +34,9 @@ def test_the_bound_equals_an_exact_sum_over_graphs_and_lies_below_the_evidence(t
     for edges in itertools.product([0.0, 1.0], repeat=q.size):
         edges = np.reshape(edges, q.shape)
         mask = torch.tensor(replace(learned, probability=edges).over(factors).probability).float()
-        likelihood.append(view.log_likelihood(view.bind(mask[..., None])(inputs), targets)[0].sum().item())
+        likelihood.append(
+            view.bind(mask[..., None])(inputs).log_likelihood(view.observed(targets)).sum().item()
+        )
         log_q.append(np.log(np.where(edges, q, 1 - q)).sum())
         log_prior.append(np.log(np.where(edges, prior, 1 - prior)).sum())
     weights, joint = np.exp(log_q), np.add(likelihood, log_prior)
