@@ -22,6 +22,12 @@ def whole_number(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
     return int(value)
 
 
+def fraction(name: str, value: Any) -> float:
+    if not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise InputError(f"{name} must be a number from 0 to 1, got {value!r}")
+    return value
+
+
 def checked_render_mode(mode: str | None) -> str | None:
     return None if mode is None else one_of("render mode", mode, ["rgb_array"])
 

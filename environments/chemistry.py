@@ -1,5 +1,6 @@
 """Chemistry: reach a colouring of a hidden graph, where setting a node recolours its children."""
 
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -12,6 +13,7 @@ from grader.errors import InputError
 from grader.factors import Factors
 from grader.graph import Graph
 
+Matrix = tuple[tuple[bool, ...], ...]
 MAX_NODES, MAX_COLORS = 20, 10
 HIDDEN_UNITS = 16
 # Whether `parent` points to `child`, among n nodes numbered in causal order.
@@ -41,17 +43,17 @@ class Chemistry(GoalTask):
         super().__init__(split, phase, render_mode)
         # With two colours a child could only flip, whatever its parents were.
         self.colors = whole_number("colors", colors, 3, MAX_COLORS)
-        random = np.random.default_rng(whole_number("structure_seed", structure_seed, 0))
-        self.adjacency = _named(graph, nodes, random) if isinstance(graph, str) else _given(graph, nodes)
+        seed = whole_number("structure_seed", structure_seed, 0)
+        if isinstance(graph, str):
+            nodes = whole_number("nodes", 5 if nodes is None else nodes, 2, MAX_NODES)
+            structure = _draw_structure(one_of("graph", graph, GRAPHS), nodes, self.colors, seed)
+        else:
+            matrix = _checked_matrix(graph, nodes)
+            structure = _draw_structure(matrix, len(matrix), self.colors, seed)
+        self.adjacency, self._first_layers, self._last_layers = (part.copy() for part in structure)
         self.nodes = nodes = len(self.adjacency)
         self.order = _causal_order(self.adjacency)
         self.max_steps = 2 * nodes
-
-        networks = [_draw_network(parents, colors, random) for parents in self.adjacency.T]
-        self._first_layers = np.stack(
-            [first for first, _ in networks], axis=2
-        )  # [parent, colour, child, unit]
-        self._last_layers = np.stack([last for _, last in networks])  # [child, unit, colour]
         self._all = np.arange(nodes)
 
         states = spaces.MultiDiscrete([colors] * nodes)
@@ -85,19 +87,26 @@ class Chemistry(GoalTask):
         return draw_colouring(self.adjacency, self.order, self.state, self.goal)
 
 
-def _named(graph: str, nodes: int | None, random: np.random.Generator) -> np.ndarray:
-    nodes = whole_number("nodes", 5 if nodes is None else nodes, 2, MAX_NODES)
-    rank = random.permutation(nodes)  # so that a node's number tells nothing about its place
-    return GRAPHS[one_of("graph", graph, GRAPHS)](rank[:, None], rank, nodes)
+@lru_cache(8)  # a run makes the same environment many times
+def _draw_structure(graph: str | Matrix, nodes: int, colors: int, seed: int) -> tuple[np.ndarray, ...]:
+    """The adjacency, the first layers [parent, colour, child, unit] and the last [child, unit, colour]."""
+    random = np.random.default_rng(seed)
+    if isinstance(graph, str):
+        rank = random.permutation(nodes)  # so that a node's number tells nothing about its place
+        adjacency = GRAPHS[graph](rank[:, None], rank, nodes)
+    else:
+        adjacency = np.array(graph)
+    first, last = zip(*(_draw_network(parents, colors, random) for parents in adjacency.T), strict=True)
+    return adjacency, np.stack(first, axis=2), np.stack(last)
 
 
-def _given(graph: ArrayLike, nodes: int | None) -> np.ndarray:
+def _checked_matrix(graph: ArrayLike, nodes: int | None) -> Matrix:
     matrix = np.array(graph, dtype=object)
     if matrix.ndim != 2 or len(matrix) != len(matrix.T) or not ((matrix == 0) | (matrix == 1)).all():
         raise InputError(f"graph must be {', '.join(GRAPHS)} or a square matrix of 0 and 1")
     if nodes not in (None, whole_number("the number of nodes in graph", len(matrix), 2, MAX_NODES)):
         raise InputError(f"nodes is {nodes}, but the graph's matrix has {len(matrix)} rows")
-    return matrix.astype(bool)
+    return tuple(map(tuple, matrix.astype(bool).tolist()))
 
 
 def _causal_order(adjacency: np.ndarray) -> list[int]:

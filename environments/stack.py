@@ -3,9 +3,9 @@
 import numpy as np
 from gymnasium import spaces
 
+from grader.environments.checks import fraction
 from grader.environments.goal_task import GoalTask
 from grader.environments.stack_physics import RADIUS, Block, physics, place
-from grader.errors import InputError
 from grader.factors import Factors
 from grader.graph import Graph
 
@@ -28,9 +28,7 @@ class Stack(GoalTask):
         placement_noise: float = 0.0,
     ) -> None:
         super().__init__(split, phase, render_mode)
-        if not isinstance(placement_noise, int | float) or not 0 <= placement_noise <= 1:
-            raise InputError(f"placement_noise must be a number from 0 to 1, got {placement_noise!r}")
-        self.placement_noise, self.max_steps = placement_noise, LEVELS
+        self.placement_noise, self.max_steps = fraction("placement_noise", placement_noise), LEVELS
 
         states = spaces.MultiDiscrete([KINDS + 1] * 2 * LEVELS)
         self.declare_spaces(states, spaces.MultiDiscrete([KINDS, KINDS, 2]), goal_columns=range(2 * LEVELS))
@@ -61,7 +59,7 @@ class Stack(GoalTask):
                 self.tower = place(self.tower, color, shape)
         color, shape, stop = action.tolist()
         if not stop and len(self.tower) < LEVELS:
-            x, y = self.np_random.normal(0, self.placement_noise * RADIUS, size=2)
+            x, y = self.np_random.normal(0, self.placement_noise * RADIUS, size=2).tolist()
             self.tower = place(self.tower, color, shape, x, y)
         return self._read_tower()
 
@@ -71,10 +69,8 @@ class Stack(GoalTask):
         return draw_towers(self.tower, _blocks(self.goal))
 
     def _read_tower(self) -> np.ndarray:
-        state = np.full((2, LEVELS), EMPTY)
-        for level, block in enumerate(self.tower):
-            state[:, level] = block.color, block.shape
-        return state.ravel()
+        above = [EMPTY] * (LEVELS - len(self.tower))
+        return np.array([b.color for b in self.tower] + above + [b.shape for b in self.tower] + above)
 
 
 def _blocks(state: np.ndarray) -> list[list[int]]:

@@ -1,7 +1,7 @@
 """Stack's rigid bodies: prisms that are released above a tower and settle in PyBullet."""
 
 import os
-from functools import cache
+from functools import cache, lru_cache
 from threading import Lock
 from types import ModuleType
 from typing import NamedTuple
@@ -15,13 +15,19 @@ RADIUS, HEIGHT, DROP = 0.5, 0.5, 0.01  # metres: Bullet is most stable with bodi
 TICK, MAX_TICKS = 1 / 60, 300
 RESTING_SPEED = 0.02
 USES_PER_WORLD = 100  # PyBullet frees all of a removed body's memory only when the world is reset
+CENTRED_TOWERS = 4096  # five shapes on up to five levels make 3,905
+
+Position = tuple[float, float, float]
+Orientation = tuple[float, float, float, float]  # a quaternion, scalar last
+Pose = tuple[Position, Orientation]
+Bodies = tuple[tuple[int, Position, Orientation], ...]  # blocks without their colours
 
 
 class Block(NamedTuple):
     color: int
     shape: int
-    position: tuple[float, float, float]
-    orientation: tuple[float, float, float, float] = (0, 0, 0, 1)  # a quaternion, scalar last
+    position: Position
+    orientation: Orientation = (0, 0, 0, 1)
 
     def stands_at(self, level: int) -> bool:
         x, y, _, _ = self.orientation
@@ -37,9 +43,18 @@ def prism(shape: int) -> np.ndarray:
 
 def place(tower: list[Block], color: int, shape: int, x: float = 0, y: float = 0) -> list[Block]:
     """Release a block just above the tower, and return the blocks that still stand once all is at rest."""
-    blocks = physics().settle([*tower, Block(color, shape, (x, y, (len(tower) + 0.5) * HEIGHT + DROP))])
+    blocks = [*tower, Block(color, shape, (x, y, (len(tower) + 0.5) * HEIGHT + DROP))]
+    settle = physics().settle if x or y else _settle_centred
+    poses = settle(tuple(block[1:] for block in blocks))
+    blocks = [Block(block.color, block.shape, *pose) for block, pose in zip(blocks, poses, strict=True)]
     fallen = (level for level, block in enumerate(blocks) if not block.stands_at(level))
     return blocks[: next(fallen, None)]
+
+
+@lru_cache(CENTRED_TOWERS)
+def _settle_centred(bodies: Bodies) -> list[Pose]:
+    """Without noise the same towers come up again and again, and each always settles alike."""
+    return physics().settle(bodies)
 
 
 class Physics:
@@ -63,8 +78,8 @@ class Physics:
         corners = (prism(shape).reshape(-1, 3).tolist() for shape in range(len(SIDES)))
         self._hulls = [bullet.createCollisionShape(bullet.GEOM_MESH, vertices=c, **own) for c in corners]
 
-    def settle(self, blocks: list[Block]) -> list[Block]:
-        """The same blocks where they come to rest."""
+    def settle(self, blocks: Bodies) -> list[Pose]:
+        """Where they come to rest."""
         bullet, own = self._bullet, self._own
         with self._lock:
             if self._uses % USES_PER_WORLD == 0:
@@ -72,7 +87,7 @@ class Physics:
             self._uses += 1
             bodies = [
                 bullet.createMultiBody(1, self._hulls[shape], -1, *pose, useMaximalCoordinates=True, **own)
-                for _, shape, *pose in blocks
+                for shape, *pose in blocks
             ]
             try:
                 calm = 0
@@ -81,10 +96,7 @@ class Physics:
                     calm = calm + 1 if all(map(self._rests, reversed(bodies))) else 0
                     if calm == 2:  # one calm tick may be the turn of a wobble
                         break
-                return [
-                    Block(block.color, block.shape, *bullet.getBasePositionAndOrientation(body, **own))
-                    for block, body in zip(blocks, bodies, strict=True)
-                ]
+                return [bullet.getBasePositionAndOrientation(body, **own) for body in bodies]
             finally:
                 for body in bodies:
                     bullet.removeBody(body, **own)

@@ -1,15 +1,15 @@
 """Synthetic: a random sparse system with no task, for exploration and discovery."""
 
 from collections import deque
+from functools import lru_cache
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from grader.environments.checks import checked_action, checked_render_mode, one_of, whole_number
-from grader.environments.synthetic_mechanisms import linear, nonlinear
-from grader.errors import InputError
+from grader.environments.checks import checked_action, checked_render_mode, fraction, one_of, whole_number
+from grader.environments.synthetic_mechanisms import Mechanism, linear, nonlinear
 from grader.factors import Factors
 from grader.graph import Graph
 
@@ -37,11 +37,9 @@ class Synthetic(gymnasium.Env):
         render_mode: str | None = None,
     ) -> None:
         self.render_mode = checked_render_mode(render_mode)
-        self._draw_mechanism = KINDS[one_of("kind", kind, KINDS)]
+        kind = one_of("kind", kind, KINDS)
         states, actions = whole_number("states", states, 1, 200), whole_number("actions", actions, 1, 50)
-        if not isinstance(density, int | float) or not 0 <= density <= 1:
-            raise InputError(f"density must be a number from 0 to 1, got {density!r}")
-        self.density, self.max_steps = density, whole_number("max_steps", max_steps, 1)
+        self.density, self.max_steps = fraction("density", density), whole_number("max_steps", max_steps, 1)
         self.change_at = None if change_at is None else whole_number("change_at", change_at, 0)
         # For scoring: from which step on it behaves as an unchanging system with which options.
         self.stages = {0: {"change_at": None}, change_at: {"change_at": 0}} if change_at else {}
@@ -53,11 +51,14 @@ class Synthetic(gymnasium.Env):
             self.action_space = spaces.MultiDiscrete([action_levels] * actions)
         self.factors = Factors.from_spaces(self.observation_space, self.action_space)
 
-        self._structure = np.random.default_rng(whole_number("structure_seed", structure_seed, 0))
-        self.noise_variances = self._structure.uniform(*NOISE_VARIANCE, states)
-        self.noise_floor = float(self.noise_variances.mean())
-        for _ in range(1 + (change_at == 0)):
-            self._draw_system()
+        self._structure = (
+            kind,
+            states,
+            actions,
+            self.density,
+            whole_number("structure_seed", structure_seed, 0),
+        )
+        self._become(changed=change_at == 0)
         self.steps = self.total_steps = 0
         self._trail: deque[np.ndarray] = deque(maxlen=STEPS_PICTURED)
 
@@ -74,7 +75,7 @@ class Synthetic(gymnasium.Env):
         self.steps += 1
         self.total_steps += 1
         if self.total_steps == self.change_at:
-            self._draw_system()
+            self._become(changed=True)
         return observation, 0.0, False, self.steps >= self.max_steps, {}
 
     def mean(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
@@ -97,11 +98,23 @@ class Synthetic(gymnasium.Env):
         self._trail.append(self.state)
         return self.state.copy()
 
-    def _draw_system(self) -> None:
-        random, states, causes = self._structure, self.factors.state_width, len(self.factors.causes.names)
-        mask = random.random((causes, states)) < self.density
+    def _become(self, changed: bool) -> None:
+        variances, mask, self._mechanism = _draw_system(*self._structure, changed)
+        self.noise_variances, self.noise_floor = variances.copy(), float(variances.mean())
+        self.true_graph = Graph.certain(self.factors, mask.copy())
+
+
+@lru_cache(8)  # a run makes the same system many times, and a large one takes half a second
+def _draw_system(
+    kind: str, states: int, actions: int, density: float, seed: int, changed: bool
+) -> tuple[np.ndarray, np.ndarray, Mechanism]:
+    """The noise variances, the graph and the mechanism. A change draws the last two again."""
+    random = np.random.default_rng(seed)
+    variances = random.uniform(*NOISE_VARIANCE, states)
+    for _ in range(1 + changed):
+        mask = random.random((states + actions, states)) < density
         for lines in (mask.T, mask[states:]):  # every state has a parent, and every action a child
             empty = np.flatnonzero(~lines.any(axis=1))
             lines[empty, random.integers(lines.shape[1], size=len(empty))] = True
-        self.true_graph = Graph.certain(self.factors, mask)
-        self._mechanism = self._draw_mechanism(mask, random)
+        mechanism = KINDS[kind](mask, random)
+    return variances, mask, mechanism

@@ -37,6 +37,12 @@ def test_every_shape_comes_to_rest_on_every_other():
         assert heights == pytest.approx(HEIGHT * np.arange(0.5, 5), abs=0.02)
 
 
+def test_a_tower_that_comes_up_again_is_not_simulated_but_keeps_its_own_colours(monkeypatch):
+    first = place(place([], 0, 1), 0, 2)
+    monkeypatch.setattr(physics(), "settle", None)
+    assert place(place([], 3, 1), 4, 2) == [first[0]._replace(color=3), first[1]._replace(color=4)]
+
+
 def test_a_block_beside_the_tower_falls_off():
     base = place([], color=0, shape=4)
     assert len(place(base, 1, 4, x=0.2)) == 2
@@ -74,7 +80,7 @@ from pathlib import Path
 from grader.environments.stack import Stack
 
 for envs, resets in (1, 100), (50, 20):
-    kept = [Stack() for _ in range(envs)]
+    kept = [Stack(placement_noise=0.01) for _ in range(envs)]
     for env in kept * resets:
         env.reset()
         for shape in range(3):
