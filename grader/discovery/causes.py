@@ -10,22 +10,33 @@ from grader.transitions import Transitions
 
 BINS = 64
 MAX_RELATIONS = 64
+BLOCK = 2**13  # values that fit in the cache
+
+
+def renumber(ids: np.ndarray) -> np.ndarray:
+    """Whole numbers from 0, in the same order but with no gaps."""
+    if ids.max() > 8 * len(ids):
+        return np.unique(ids, return_inverse=True)[1]
+    occurring = np.bincount(ids).astype(bool).nonzero()[0]
+    numbers = np.empty(occurring[-1] + 1, dtype=np.int64)
+    numbers[occurring] = np.arange(len(occurring))
+    return numbers.take(ids)
 
 
 def row_ids(columns: np.ndarray) -> np.ndarray:
     """For each row, a number from 0 that it shares with exactly the rows equal to it."""
     ids, count = np.zeros(len(columns), dtype=np.int64), 1
     for column in columns.T:
-        whole = column.dtype.kind in "iub" and column.max() < len(column)
+        whole = column.dtype.kind in "iub" and column.min() >= 0 and column.max() < len(column)
         codes = column if whole else np.unique(column, return_inverse=True)[1]
         levels = int(codes.max()) + 1
         ids, count = ids * levels + codes, count * levels
-        if count > 2**31:  # renumber before the next column can overflow
-            ids = np.unique(ids, return_inverse=True)[1]
+        if count > 2**31:  # before the next column can overflow
+            ids = renumber(ids)
             count = int(ids.max()) + 1
             if count == len(ids):
                 return ids
-    return np.unique(ids, return_inverse=True)[1]
+    return renumber(ids)
 
 
 def rounding(values: np.ndarray) -> np.ndarray:
@@ -42,15 +53,19 @@ def by_frequency(categories: np.ndarray, limit: int) -> np.ndarray:
 
 
 def quantile_bins(values: np.ndarray, bins: int) -> np.ndarray:
-    """Ordered bins of about equal size. A value that fills a bin gets one of its own."""
+    """Ordered bins of about equal size, as bytes. A value that fills a bin gets one of its own."""
     ordered = np.sort(values)
-    distinct = ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
-    if len(distinct) <= bins:
-        return np.searchsorted(distinct, values)
-    edges = ordered[np.arange(1, bins) * len(values) // bins]
-    repeated = np.r_[False, edges[1:] == edges[:-1]]
-    edges = np.unique(np.where(repeated, np.nextafter(edges, np.inf), edges))
-    return np.searchsorted(edges[edges > ordered[0]], values, side="right")
+    rises = ordered[1:] > ordered[:-1]
+    if np.count_nonzero(rises) < bins:
+        edges = ordered[1:][rises]
+    else:
+        edges = ordered[np.arange(1, bins) * len(values) // bins]
+        repeated = np.r_[False, edges[1:] == edges[:-1]]
+        edges = np.unique(np.where(repeated, np.nextafter(edges, np.inf), edges))
+        edges = edges[edges > ordered[0]]
+    # With so few edges, comparing with each is several times faster than a binary search.
+    blocks = np.array_split(np.ascontiguousarray(values), len(values) // BLOCK + 1)
+    return np.concatenate([(block >= edges[:, None]).view(np.uint8).sum(0, np.uint8) for block in blocks])
 
 
 class Causes:
@@ -103,9 +118,8 @@ class Causes:
             if many:
                 return few > 2 and many - few <= 1
             overlap = min(high[first], high[second]) - max(low[first], low[second])
-            return place[first] == place[second] and 4 * overlap > max(high[first], high[second]) - min(
-                low[first], low[second]
-            )
+            span = max(high[first], high[second]) - min(low[first], low[second])
+            return place[first] == place[second] and 4 * overlap > span
 
         if len(self.columns) > MAX_RELATIONS:
             return []

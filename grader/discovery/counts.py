@@ -16,11 +16,9 @@ class CountCode:
 
     def of_one(self, counts: list[int]) -> float:
         total = sum(counts)
-        return (
-            self._alike[total]
-            if max(counts) == total
-            else self._total[total] - sum(self._each[c] for c in counts)
-        )
+        if max(counts) == total:
+            return self._alike[total]
+        return self._total[total] - sum(self._each[c] for c in counts)
 
     def __call__(self, counts: np.ndarray) -> np.ndarray:
         """Nats for each group, from counts of shape [classes, ...]."""

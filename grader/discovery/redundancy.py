@@ -53,17 +53,17 @@ class Redundancy(NamedTuple):
 def find_copies(causes: Causes) -> np.ndarray:
     """[causes, causes]: whether two factors differ only in their units, or in their categories' numbers."""
     side, inputs = causes.side, causes.inputs
-    renumber = {}  # categories by first appearance
+    ranks = {}  # of each column's categories, by first appearance
     for column in causes.columns[causes.categorical[causes.columns]].tolist():
-        renumber[column] = np.full(side.levels[column], len(inputs))
-        np.minimum.at(renumber[column], inputs[:, column].astype(np.int64), np.arange(len(inputs)))
+        first_row = np.full(side.levels[column], len(inputs))
+        np.minimum.at(first_row, inputs[:, column].astype(np.int64), np.arange(len(inputs)))
+        ranks[column] = first_row.argsort().argsort()
     gram, total = np.zeros((inputs.shape[1],) * 2), np.zeros(inputs.shape[1])
     for start in range(0, len(inputs), CHUNK):
-        chunk = inputs[start : start + CHUNK].astype(np.float64) - inputs[0]
-        for column, numbers in renumber.items():
-            chunk[:, column] = numbers.argsort().argsort()[
-                inputs[start : start + CHUNK, column].astype(np.int64)
-            ]
+        rows = inputs[start : start + CHUNK]
+        chunk = rows.astype(np.float64) - inputs[0]
+        for column, rank in ranks.items():
+            chunk[:, column] = rank[rows[:, column].astype(np.int64)]
         gram, total = gram + chunk.T @ chunk, total + chunk.sum(0)
     gram -= np.outer(total, total) / len(inputs)
     alike = gram**2 > (1 - 1e-10) * np.outer(gram.diagonal(), gram.diagonal())

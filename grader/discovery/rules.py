@@ -26,20 +26,12 @@ def find_rules(after: np.ndarray, before: np.ndarray | None) -> Rules:
         rest = ruled if ruled.all() else ~ruled
         for step in _recurring(change[rest], tolerance[rest]):
             # A step must be commoner than it is from an unrelated past, and than steps just beside it.
-            hits, *chances = (
-                np.abs(moved - step) <= 2 * tolerance
-                for moved in (
-                    change,
-                    after - unrelated(before),
-                    change + 20 * tolerance,
-                    change - 20 * tolerance,
-                )
-            )
+            rivals = after - unrelated(before), change + 20 * tolerance, change - 20 * tolerance
+            hits, *chances = (np.abs(moved - step) <= 2 * tolerance for moved in (change, *rivals))
             count, chance = hits[rest].sum(), max(others[rest].sum() for others in chances)
             if count > far_above(3 * chance):
-                obeyed.insert(
-                    0, np.abs((before + step).clip(after.min(), after.max()) - after) <= 2 * tolerance
-                )
+                predicted = (before + step).clip(after.min(), after.max())
+                obeyed.insert(0, np.abs(predicted - after) <= 2 * tolerance)
                 ruled, inherited = ruled | hits, inherited + count * np.log(count / (chance + 1))
     return Rules(obeyed, ruled, inherited)
 
@@ -64,10 +56,13 @@ def far_above(chance: float) -> float:
 
 def _recurring(values: np.ndarray, tolerance: np.ndarray) -> list[float]:
     """The values that are met far more often than their neighbours, or all of them if they are few."""
-    order = np.argsort(values)
-    ordered, slack = values[order], tolerance[order]
-    starts = np.flatnonzero(np.append(True, np.diff(ordered) > slack[1:] + slack[:-1]))
-    counts = np.diff(starts, append=len(values))
+    # A plain sort is many times faster than an argsort, and most long columns need no more.
+    ordered = np.sort(values)
+    _, at_most = _runs(ordered, 2 * tolerance.max())
+    if len(at_most) > FEW_VALUES and at_most.max() <= RAREST * len(values):
+        return []
+    slack = tolerance[np.argsort(values)]
+    starts, counts = _runs(ordered, slack[1:] + slack[:-1])
     if counts.max() < 3:
         return []
     # Rounded or whole numbers all recur, so a value is compared with those that lie close on either side.
@@ -81,3 +76,9 @@ def _recurring(values: np.ndarray, tolerance: np.ndarray) -> list[float]:
     chosen = np.flatnonzero(few | (counts > np.maximum(3 * beside + 2, RAREST * len(values))))
     chosen = chosen[np.argsort(-counts[chosen], kind="stable")[:MAX_RULES]]
     return ordered[starts[chosen] + counts[chosen] // 2].tolist()
+
+
+def _runs(ordered: np.ndarray, gap: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """The start and the length of each run of values that lie within `gap` of the one before."""
+    starts = np.flatnonzero(np.append(True, np.diff(ordered) > gap))
+    return starts, np.diff(starts, append=len(ordered))

@@ -6,9 +6,8 @@ from functools import cache, partial
 import numpy as np
 from scipy.special import gammaln
 
-from grader.discovery.causes import row_ids
+from grader.discovery.causes import renumber, row_ids
 from grader.discovery.effect import Effect
-from grader.discovery.table import coarse_values
 from grader.discovery.views import Views
 
 Length = Callable[[np.ndarray], float]  # nats, for a mask of the inputs that are used
@@ -21,23 +20,24 @@ def score_evidence(views: Views, effect: Effect, price: float) -> np.ndarray:
     if numbers := [column.after for column in effect.columns if not column.categorical]:
         found.append(_climb(_bic(views, np.array(numbers).T), np.arange(len(effect.start)), effect, price))
     if labels := [row_ids(column.after[:, None]) for column in effect.columns if column.categorical]:
-        codes = np.array([coarse_values(causes.inputs[:, c], causes.categorical[c]) for c in causes.columns])
         owner = causes.side.owner[causes.columns]
         backwards = len(owner) <= FEW_COLUMNS
-        found += [_climb(partial(_bdeu, codes, label), owner, effect, price, backwards) for label in labels]
+        found += [
+            _climb(partial(_bdeu, views.coarse, label), owner, effect, price, backwards) for label in labels
+        ]
     return np.max(found, 0)
 
 
 def _bic(views: Views, targets: np.ndarray) -> Length:
     (design, owner), (rows, width) = views.design, targets.shape
-    gram = design.T @ design + 1e-9 * np.eye(len(owner))
     cross = design.T @ ((targets - targets.mean(0)) / targets.std(0))
 
     def length(parents: np.ndarray) -> float:
-        kept = parents[owner]
-        explained = (cross[kept] * np.linalg.solve(gram[np.ix_(kept, kept)], cross[kept])).sum(0)
+        kept = parents[owner].nonzero()[0]
+        shared = cross.take(kept, 0)
+        explained = (shared * np.linalg.solve(views.gram.take(kept, 0).take(kept, 1), shared)).sum(0)
         misfit = rows / 2 * np.log(np.maximum(1 - explained / rows, 1e-9)).sum()
-        return misfit + kept.sum() * width * np.log(rows) / 2
+        return misfit + len(kept) * width * np.log(rows) / 2
 
     return length
 
@@ -45,7 +45,7 @@ def _bic(views: Views, targets: np.ndarray) -> Length:
 def _bdeu(codes: np.ndarray, labels: np.ndarray, used: np.ndarray) -> float:
     """With an equivalent sample size of 1, spread over the cells that occur."""
     cells, classes = row_ids(codes[used].T), labels.max() + 1
-    sizes, joint = np.bincount(cells), np.unique(cells * classes + labels, return_counts=True)[1]
+    sizes, joint = np.bincount(cells), np.bincount(renumber(cells * classes + labels))
     cell, entry = 1 / len(sizes), 1 / len(sizes) / classes
     return (gammaln(sizes + cell) - gammaln(cell)).sum() - (gammaln(joint + entry) - gammaln(entry)).sum()
 
@@ -59,7 +59,7 @@ def _climb(
     free = flips[allowed & ~effect.required[owner]]
 
     def total(used: np.ndarray) -> float:
-        return remembered(used.tobytes()) + price * used.sum()
+        return remembered(used.tobytes()) + price * np.count_nonzero(used)
 
     def descend(used: np.ndarray) -> np.ndarray:
         while total(best := min([used, *(used ^ free)], key=total)) < total(used) - 1e-9:

@@ -71,10 +71,8 @@ def find_graph(
             found = np.where(effect.candidates, weigh(views, effect, price), 0)
             # A copy that was left out shares the evidence against its twin, and adds nothing to that for it.
             found = np.where(effect.candidates, found, np.minimum(redundancy.copies @ found, 0))
-            evidence[allowed, index], probability[allowed, index] = (
-                found[allowed],
-                expit(found - price)[allowed],
-            )
+            evidence[allowed, index] = found[allowed]
+            probability[allowed, index] = expit(found - price)[allowed]
         probability[must, index] = 1
 
         notes = redundancy.doubts(allowed & (probability[:, index] > settings.threshold), allowed)

@@ -24,10 +24,8 @@ class Features:
         self.owner = np.repeat(causes.side.owner[causes.columns], self.widths)
 
     def can_fit(self, labels: np.ndarray) -> bool:
-        small = (
-            len(self.owner) <= MAX_FEATURES
-            and len(labels) * len(self.owner) * (labels.max() + 1) <= MAX_CELLS
-        )
+        width = len(self.owner)
+        small = width <= MAX_FEATURES and len(labels) * width * (labels.max() + 1) <= MAX_CELLS
         return bool(small and np.count_nonzero(labels) >= MIN_EVENTS)
 
     def matrix(self, rows: np.ndarray) -> torch.Tensor:
@@ -77,8 +75,9 @@ class Softmax:
             slope = (self.wanted - fitted.exp()) @ inputs - PRIOR_PRECISION * weights
             step, before = self.share * (slope[:, None] @ inverse)[:, 0], value
             for size in (1, 1 / 2, 1 / 8):
-                if (trial := loss(weights + size * step))[0] < value:
-                    weights, (value, fitted) = weights + size * step, trial
+                moved = weights + size * step
+                if (trial := loss(moved))[0] < value:
+                    weights, (value, fitted) = moved, trial
                     break
             if before - value < CONVERGED:
                 break

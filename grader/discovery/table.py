@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from grader.discovery.causes import Causes, quantile_bins
+from grader.discovery.causes import Causes, quantile_bins, renumber
 from grader.discovery.counts import CountCode
 
 MAX_INDICATORS, FEW_INDICATORS = 256, 64
@@ -18,7 +18,7 @@ WITNESS_RATE = 0.1  # how often changing a true parent alone is expected to chan
 
 def coarse_values(values: np.ndarray, categorical: bool) -> np.ndarray:
     """Categories numbered from 0, or a few bins of equal size."""
-    return _renumber(values.astype(np.int64)) if categorical else quantile_bins(values, COARSE_BINS)
+    return renumber(values.astype(np.int64)) if categorical else quantile_bins(values, COARSE_BINS)
 
 
 class Indicators:
@@ -26,21 +26,20 @@ class Indicators:
 
     def __init__(self, causes: Causes) -> None:
         self.causes = causes
-        self.values = np.zeros((causes.uses.shape[1], len(causes.inputs)), dtype=np.int64)
+        self.values = np.zeros((causes.uses.shape[1], len(causes.inputs)), dtype=np.int32)
         for column in causes.columns:
             coarse = coarse_values(causes.inputs[:, column], causes.categorical[column])
             factor = causes.side.owner[column]
-            self.values[factor] = _renumber(self.values[factor] * (coarse.max() + 1) + coarse)
-        self.levels = self.values.max(1) + 1
+            self.values[factor] = renumber(self.values[factor] * np.int64(coarse.max() + 1) + coarse)
+        self.levels = self.values.max(1).astype(int) + 1
         order = np.argsort(self.levels, kind="stable")
         order = order[self.levels[order] > 1]
         small = np.sort(order[self.levels[order].cumsum() <= MAX_INDICATORS])
         self.owner = np.repeat(small, self.levels[small])
         self.starts = self.levels[small].cumsum() - self.levels[small]
-        self.positions = causes.tensor((self.values[small] + self.starts[:, None]).T)
 
     def matrix(self, rows: np.ndarray) -> torch.Tensor:
-        positions = self.positions[self.causes.tensor(rows)]
+        positions = self.causes.tensor(self.values[self.owner[self.starts], rows[:, None]] + self.starts)
         return torch.zeros(len(rows), len(self.owner), device=positions.device).scatter_(1, positions, 1.0)
 
 
@@ -62,8 +61,11 @@ class Table:
         """Each row's cell. Neighbouring sets share their first factors, so the last path is kept."""
         for depth, factor in enumerate(np.flatnonzero(parents).tolist(), 1):
             if depth == len(self.path) or self.path[depth][0] != factor:
-                joint = self.path[depth - 1][1] * self.indicators.levels[factor]
-                self.path[depth:] = [(factor, _renumber(joint + self.indicators.values[factor, self.rows]))]
+                cells = self.path[depth - 1][1]
+                if cells.max() + 1 < len(cells):  # or else every row has a cell to itself already
+                    values = self.indicators.values[factor].take(self.rows)
+                    cells = renumber(cells * self.indicators.levels[factor] + values)
+                self.path[depth:] = [(factor, cells)]
         return self.path[parents.sum()][1]
 
     def _tally(self, parents: np.ndarray) -> Tally:
@@ -74,9 +76,8 @@ class Table:
             counts = np.bincount(self.labels * size + cells, minlength=self.classes * size).reshape(-1, size)
             conflicts, eventful = np.count_nonzero(counts) - size, np.count_nonzero(counts[1:].any(0))
             # A table with about a row in each cell says nothing, at no more than the cost of guessing.
-            length = (
-                self.code(counts).sum() + FACTOR_COST * parents.sum() if 2 * size <= len(cells) else np.inf
-            )
+            is_sparse = 2 * size > len(cells)
+            length = np.inf if is_sparse else self.code(counts).sum() + FACTOR_COST * parents.sum()
             self.tallies[key] = Tally(length, size, int(conflicts), int(eventful))
         return self.tallies[key]
 
@@ -109,9 +110,8 @@ class Table:
         rows, labels = self.rows[:SCREEN_ROWS], self.labels[:SCREEN_ROWS]
         matrix, tensor = indicators.matrix(rows), indicators.causes.tensor
         factors = indicators.owner[indicators.starts]
-        open_ = np.outer(candidates[factors], candidates[factors]) & ~np.outer(
-            parents[factors], parents[factors]
-        )
+        free, taken = candidates[factors], parents[factors]
+        open_ = np.outer(free, free) & ~np.outer(taken, taken)
         switches = np.flatnonzero(candidates & (indicators.levels == 2)).tolist()
         for third in [[], *([switch] for switch in switches if len(indicators.owner) <= FEW_INDICATORS)]:
             groups = 2 * labels + indicators.values[third][:, rows].sum(0) if third else labels
@@ -125,9 +125,3 @@ class Table:
                 wanted[[*third, *factors[list(np.unravel_index(joint.argmax(), joint.shape))]]] = True
                 break
         return wanted
-
-
-def _renumber(ids: np.ndarray) -> np.ndarray:
-    if ids.max() > 8 * len(ids):
-        return np.unique(ids, return_inverse=True)[1]
-    return ((np.bincount(ids) > 0).cumsum() - 1)[ids]

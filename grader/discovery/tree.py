@@ -24,21 +24,24 @@ class Question(NamedTuple):
     weights: np.ndarray
 
     def values(self, inputs: np.ndarray) -> np.ndarray:
-        return (inputs[:, self.columns] * self.weights.astype(float)).sum(1)
+        return (inputs[:, self.columns] * self.weights).sum(1)
 
 
 class Questions:
-    """What a node can ask, with each row's answers as bytes. Questions on categories come first."""
+    """What a node can ask, with each row's answers as bytes. Questions on categories come first.
+
+    A cell is one answer to one question. Cells are numbered question by question.
+    """
 
     def __init__(self, causes: Causes, asked: list[Question], answers: np.ndarray) -> None:
         self.causes, self.asked, self.answers = causes, asked, answers
         self.unordered = sum(causes.categorical[columns[0]] for columns, _ in asked)
         self.uses = np.array([causes.uses[columns].any(0) for columns, _ in asked])
         self.cost = np.array([SPLIT_COST + RELATION_COST * (len(columns) > 1) for columns, _ in asked])
-        self.width = max(2, int(answers.max()) + 1)
-        self.by_row = causes.tensor(answers.T)
-        self.offsets = causes.tensor(np.arange(len(asked), dtype=np.int32) * self.width)
-        self.log_factorial = gammaln(np.arange(self.width + 1) + 1)
+        widths = answers.max(1).astype(int) + 1
+        self.first_cell, self.question_of = widths.cumsum() - widths, np.repeat(np.arange(len(asked)), widths)
+        self.by_row, self.offsets = causes.tensor(answers.T), causes.tensor(self.first_cell.astype(np.int32))
+        self.log_factorial = gammaln(np.arange(widths.max() + 1) + 1)
 
     @classmethod
     def of(cls, causes: Causes) -> Self:
@@ -46,12 +49,12 @@ class Questions:
             if len(question.columns) == 1:
                 return causes.codes[question.columns[0]]
             values = question.values(causes.inputs)
-            return (
-                values == 0 if causes.categorical[question.columns[0]] else quantile_bins(values, BINS)
-            ).astype(np.uint8)
+            if causes.categorical[question.columns[0]]:
+                return (values == 0).astype(np.uint8)
+            return quantile_bins(values, BINS)
 
         asked = [Question([column], np.ones(1)) for column in causes.codes]
-        asked += [Question(list(pair), np.array([1, -1])) for pair in causes.relations()]
+        asked += [Question(list(pair), np.array([1.0, -1.0])) for pair in causes.relations()]
         asked += [Question(*projection) for projection in causes.projections()]
         asked.sort(key=lambda question: not causes.categorical[question.columns[0]])
         return cls(causes, asked, np.array([answers(question) for question in asked]))
@@ -62,6 +65,14 @@ class Questions:
         return type(self)(self.causes, [self.asked[question] for question in kept], self.answers[kept])
 
 
+class Counts(NamedTuple):
+    """How many rows of each class fall in each cell."""
+
+    classes: np.ndarray
+    cells: np.ndarray
+    table: np.ndarray  # [classes, cells]
+
+
 class Sample:
     """The labels of some rows, and how to count them."""
 
@@ -70,17 +81,20 @@ class Sample:
         self.labels = np.zeros(len(questions.by_row), dtype=np.int32)
         self.labels[rows] = labels
 
-    def histogram(self, rows: np.ndarray) -> np.ndarray:
-        """Counts, [classes, questions, answers]."""
+    def count(self, rows: np.ndarray, classes: np.ndarray, cells: np.ndarray) -> Counts:
+        """For rows that have no other classes."""
         questions, tensor = self.questions, self.questions.causes.tensor
-        size, step = len(questions.offsets) * questions.width, CHUNK // len(questions.offsets)
-        counts = np.zeros(self.classes * size, dtype=np.int64)
+        size, step = len(questions.question_of), CHUNK // len(questions.asked)
+        starts = np.zeros(self.classes, dtype=np.int32)
+        starts[classes] = size * np.arange(len(classes))
+        table = np.zeros((len(classes), len(cells)), dtype=np.int64)
         for start in range(0, len(rows), step):
             chunk = rows[start : start + step]
-            cells = questions.by_row.index_select(0, tensor(chunk)) + questions.offsets
-            cells += tensor(self.labels[chunk, None] * size)
-            counts += torch.bincount(cells.view(-1), minlength=len(counts)).cpu().numpy()
-        return counts.reshape(self.classes, -1, questions.width)
+            hits = questions.by_row.index_select(0, tensor(chunk)).int().add_(questions.offsets)
+            hits += tensor(starts.take(self.labels.take(chunk))[:, None])
+            counts = torch.bincount(hits.view(-1), minlength=len(classes) * size).cpu().numpy()
+            table += counts.reshape(-1, size).take(cells, 1)
+        return Counts(classes, cells, table)
 
 
 class Tree:
@@ -93,7 +107,11 @@ class Tree:
         self, questions: Questions, rows: np.ndarray, labels: np.ndarray, code: CountCode, forks: int
     ) -> None:
         sample = Sample(questions, rows, labels, code)
-        self.questions, self.root = questions, Node(sample, rows, sample.histogram(rows), forks, PATIENCE)
+        counts = sample.count(rows, np.arange(sample.classes), np.arange(len(questions.question_of)))
+        self.questions, self.root = (
+            questions,
+            Node(sample, rows, counts, np.bincount(labels), forks, PATIENCE),
+        )
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
         """[sets, 2]: each tree's length, and the part of it in mixed leaves."""
@@ -127,78 +145,128 @@ class Tree:
 
 
 class Node:
+    """`totals` counts the rows of each class in `counts`."""
+
     def __init__(
-        self, sample: Sample, rows: np.ndarray, counts: np.ndarray, forks: float, patience: float
+        self,
+        sample: Sample,
+        rows: np.ndarray,
+        counts: Counts,
+        totals: np.ndarray,
+        forks: float,
+        patience: float,
     ) -> None:
         self.sample, self.rows, self.forks, self.patience = sample, rows, forks, patience
         self.children: dict[int, tuple[Node, Node]] = {}
-        totals = counts[:, 0].sum(1)
         self.length = sample.code.of_one(totals.tolist())
-        self.mixed = self.length if np.count_nonzero(totals) > 1 else 0.0
+        present = totals.nonzero()[0]
+        self.mixed = self.length if len(present) > 1 else 0.0
         self.final = self.mixed < 2 * SPLIT_COST or forks <= 0
         if not self.final:
-            self.counts = counts
-            self._score_cuts(totals)
+            self.totals = totals[present]
+            self.counts = self._occupied(counts.classes[present], counts.cells, counts.table[present])
+            self._score_cuts()
 
-    def _score_cuts(self, totals: np.ndarray) -> None:
-        """For each question, the best cut of its answers into two groups, and the nats that it saves."""
-        questions, code = self.sample.questions, self.sample.code
-        present = np.flatnonzero(totals)
-        counts, totals, unordered = self.counts[present], totals[present], questions.unordered
-        sizes, index = counts.sum(0), np.arange(counts.shape[1])
-        if unordered:  # categories are ranked by their share of the commonest label
-            share = counts[totals.argmax(), :unordered] / np.maximum(sizes[:unordered], 1)
-            self.order = share.argsort(1, kind="stable")
-            counts[:, :unordered] = counts[:, index[:unordered, None], self.order]
-            sizes = counts.sum(0)
-        seen, left = (sizes > 0).cumsum(1), counts.cumsum(2)
-        answers, sides = seen[:, -1:], np.stack([left, totals[:, None, None] - left], 1)
-        naming = np.zeros(seen.shape)
-        if unordered:  # which categories go left
-            ways, few, many = questions.log_factorial, seen[:unordered], answers[:unordered]
-            naming[:unordered] = ways[many] - ways[few] - ways[many - few] - np.log(2)
-        lengths = np.where((seen > 0) & (seen < answers), code(sides).sum(0) + naming, np.inf)
-        self.cut = lengths.argmin(1)
-        cost = questions.cost + np.log(np.maximum(answers[:, 0] - 1, 1))
-        self.cost, self.gain = cost + naming[index, self.cut], self.length - lengths[index, self.cut] - cost
-        chosen = sides[:, :, index, self.cut]
+    def _occupied(self, classes: np.ndarray, cells: np.ndarray, table: np.ndarray) -> Counts:
+        """Only the cells that hold rows, which deep in a tree are few, in the order in which they are cut.
+
+        Numbers keep their order. Categories are ranked by their share of the commonest label.
+        """
+        questions, sizes = self.sample.questions, table.sum(0)
+        kept = sizes.nonzero()[0]
+        asked = questions.question_of[cells[kept]]
+        if count := asked.searchsorted(questions.unordered):
+            unranked = kept[:count]
+            share = table[self.totals.argmax()][unranked] / sizes[unranked]
+            kept[:count] = unranked[np.lexsort((cells[unranked], share, asked[:count]))]
+        return Counts(classes, cells[kept], table.take(kept, 1))
+
+    def _score_cuts(self) -> None:
+        """For each question, the best cut of its answers into two groups, and the nats that it saves.
+
+        A cut is named by the last cell that goes left, as a column of the counts.
+        """
+        questions, totals, (_, cells, table) = self.sample.questions, self.totals[:, None], self.counts
+        asked = questions.question_of[cells]
+        answers = np.bincount(asked)
+        ends = answers.cumsum()
+        self.first = first = ends - answers
+        # Every question counts each row once, so taking off the totals starts the sums afresh.
+        steps = table.copy()
+        steps[:, first[1:]] -= totals
+        sides = np.empty((len(table), 2, len(cells)), dtype=np.int64)
+        np.subtract(totals, steps.cumsum(1, out=sides[:, 0]), out=sides[:, 1])
+
+        naming = np.zeros(len(cells))  # nats to say which categories go left
+        if questions.unordered:
+            named = asked[: ends[questions.unordered - 1]]
+            ways, few, many = (
+                questions.log_factorial,
+                np.arange(1, len(named) + 1) - first[named],
+                answers[named],
+            )
+            naming[: len(named)] = ways[many] - ways[few] - ways[many - few] - np.log(2)
+        lengths = self.sample.code(sides).sum(0) + naming
+        lengths[ends - 1] = np.inf  # nothing would go right
+        shortest = np.minimum.reduceat(lengths, first)
+        ties = (lengths == shortest[asked]).nonzero()[0]
+        self.cut = ties[ties.searchsorted(first)]
+
+        cost = questions.cost + np.log(np.maximum(answers - 1, 1))
+        self.cost, self.gain = cost + naming[self.cut], self.length - shortest - cost
+        chosen = sides.take(self.cut, 2)
         largest = chosen.max(0)
         peels = ((largest == chosen.sum(0)) & (largest >= PEEL * len(self.rows))).any(0)
         self.gain[self.gain < -self.patience * peels] = -np.inf
 
     def split(self, question: int) -> tuple["Node", "Node"]:
         if question not in self.children:
-            sample, questions = self.sample, self.sample.questions
-            answers = questions.answers[question].take(self.rows)
-            if question < questions.unordered:
-                goes_left = (self.order[question].argsort() <= self.cut[question]).take(answers)
-            else:
-                goes_left = self._sharpen(question, answers)
+            sample, (classes, cells, table) = self.sample, self.counts
+            goes_left = self._goes_left(question)
             few, many = sorted((self.rows[goes_left], self.rows[~goes_left]), key=len)
-            first = sample.histogram(few)
-            second = self.counts - first
-            forked = min(np.count_nonzero(counts[:, 0].sum(1)) for counts in (first, second)) > 1
+            counts = sample.count(few, classes, cells)
+            totals = np.bincount(sample.labels.take(few), minlength=sample.classes)[classes]
+            others, other_totals = Counts(classes, cells, table - counts.table), self.totals - totals
+            forked = min(np.count_nonzero(totals), np.count_nonzero(other_totals)) > 1
             rest = self.forks - (1 if forked else 1 / 8), min(PATIENCE, self.patience + self.gain[question])
-            self.children[question] = Node(sample, few, first, *rest), Node(sample, many, second, *rest)
+            self.children[question] = (
+                Node(sample, few, counts, totals, *rest),
+                Node(sample, many, others, other_totals, *rest),
+            )
         return self.children[question]
 
-    def _sharpen(self, question: int, answers: np.ndarray) -> np.ndarray:
-        """Move the cut from the edge of a bin to the best value in the two bins beside it, if that pays."""
-        sample, cut, counts = self.sample, self.cut[question], self.counts[:, question]
-        goes_left = answers <= cut
-        near = np.flatnonzero((answers == cut) | (answers == answers[~goes_left].min()))
-        values = sample.questions.asked[question].values(sample.questions.causes.inputs[self.rows[near]])
-        order = np.argsort(values)
-        near, steps = near[order], np.flatnonzero(np.diff(values[order]) > 0)
-        passed = (sample.labels[self.rows[near]] == np.arange(sample.classes)[:, None]).cumsum(1)[:, steps]
-        below = counts[:, :cut].sum(1, keepdims=True)
-        left = np.hstack([below + counts[:, cut, None], below + passed])
-        lengths = sample.code(np.stack([left, counts.sum(1, keepdims=True) - left], 1)).sum(0)
+    def _goes_left(self, question: int) -> np.ndarray:
+        questions, cut = self.sample.questions, self.cut[question]
+        answers = questions.answers[question].take(self.rows)
+        # The answers that go left, and then the first that goes right.
+        ranked = (self.counts.cells[self.first[question] : cut + 2] - questions.first_cell[question]).tolist()
+        if question < questions.unordered:
+            is_left = np.zeros(256, dtype=bool)
+            is_left[ranked[:-1]] = True
+            return is_left.take(answers)
+        goes_left = answers <= ranked[-2]
+        near = ((answers >= ranked[-2]) & (answers <= ranked[-1])).nonzero()[0]
+        self._sharpen(question, goes_left, near)
+        return goes_left
+
+    def _sharpen(self, question: int, goes_left: np.ndarray, near: np.ndarray) -> None:
+        """Move the cut from the edge of a bin to the best value in the two bins `near` it, if that pays."""
+        sample, cut, (classes, _, table) = self.sample, self.cut[question], self.counts
+        rows = self.rows[near]
+        values = sample.questions.asked[question].values(sample.questions.causes.inputs.take(rows, 0))
+        order = values.argsort()
+        values = values[order]
+        steps = (values[1:] > values[:-1]).nonzero()[0]
+        if len(steps) == 1:  # the edge itself
+            return
+        passed = (sample.labels[rows[order]] == classes[:, None]).cumsum(1).take(steps, 1)
+        left = np.concatenate([table[:, cut, None], passed], 1)
+        left += table[:, self.first[question] : cut].sum(1, keepdims=True)
+        lengths = sample.code(np.stack([left, self.totals[:, None] - left], 1)).sum(0)
         lengths[1:] += (precision := np.log(len(steps) + 1))
         if best := lengths.argmin():
-            goes_left[near] = np.arange(len(near)) <= steps[best - 1]
+            goes_left[near[order]] = np.arange(len(near)) <= steps[best - 1]
             self.cost[question] += precision
-        return goes_left
 
     def lengths(self, bias: np.ndarray) -> np.ndarray:
         """The pruned subtree's two lengths for each row of `bias`, which is -inf for barred questions."""

@@ -9,7 +9,7 @@ from grader.discovery.atoms import Atoms
 from grader.discovery.causes import Causes
 from grader.discovery.labels import Labels
 from grader.discovery.softmax import Features
-from grader.discovery.table import Indicators
+from grader.discovery.table import Indicators, coarse_values
 from grader.discovery.tree import Questions
 
 SAMPLE_ROWS, SAMPLE_CELLS = 2**15, 2**22
@@ -54,3 +54,15 @@ class Views:
         design = np.hstack(blocks, dtype=np.float64)
         owner = np.repeat(causes.side.owner[causes.columns], [block.shape[1] for block in blocks])
         return (design - design.mean(0)) / design.std(0), owner
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        """Of the design, with a ridge that keeps copies from making it singular."""
+        design, owner = self.design
+        return design.T @ design + 1e-9 * np.eye(len(owner))
+
+    @cached_property
+    def coarse(self) -> np.ndarray:
+        """[columns, rows]: each column with few values."""
+        causes = self.causes
+        return np.array([coarse_values(causes.inputs[:, c], causes.categorical[c]) for c in causes.columns])
