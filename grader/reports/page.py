@@ -1,7 +1,9 @@
 """What the HTML pages share: the templates, embedded pictures and the look of a chart."""
 
 from base64 import b64encode
+from collections.abc import Iterable, Mapping
 from io import BytesIO
+from statistics import fmean
 from typing import Any
 
 import matplotlib
@@ -11,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from grader.pictures import AS_TEXT, FAINT, INK
+from grader.reports.folder import Curve
 
 COLOURS = ("#2563a8", "#e69f00", "#009e73", "#c81e3c", "#8e6bbf", "#56b4e9", "#8c564b", "#d98cc0", "#6b7280")
 
@@ -34,6 +37,11 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 99.95 <= abs(value) < 1e9 else f"{value:z.3g}"
 
 
+def measured(key: str, value: float) -> str:
+    """Shares get two decimals, so that a column of them lines up."""
+    return f"{value:z.2f}" if key.startswith(("success", "f1")) else number(value)
+
+
 def embed(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{b64encode(content).decode()}"
 
@@ -46,19 +54,21 @@ def embed_figure(figure: Figure) -> str:
     return embed(buffer.getvalue(), "image/svg+xml")
 
 
-def show_errors(axes: Axes, floor: float | None) -> None:
+def scale_chart(axes: Axes, key: str, runs: Iterable[Mapping[str, Curve]]) -> None:
+    """Fit the vertical axis to the measure that is drawn for these runs."""
+    if key.startswith("success"):
+        axes.set_ylim(-0.04, 1.04)
+    if key == "prediction_error":
+        floors = [run["noise_floor"][1][-1] for run in runs if "noise_floor" in run]
+        _show_errors(axes, fmean(floors) if floors else None)
+
+
+def _show_errors(axes: Axes, floor: float | None) -> None:
     """Errors fall by orders of magnitude, and towards the noise floor if there is one."""
     if floor is not None:
         axes.axhline(floor, color=FAINT, lw=1, ls=(0, (4, 3)))
-        axes.annotate(
-            "noise floor",
-            (0.01, floor),
-            (0, 3),
-            axes.get_yaxis_transform(),
-            "offset points",
-            size=8,
-            color=FAINT,
-        )
+        across = axes.get_yaxis_transform()
+        axes.annotate("noise floor", (0.01, floor), (0, 3), across, "offset points", size=8, color=FAINT)
     lowest = axes.dataLim.y0
     if 0 < 5 * lowest < axes.dataLim.y1:
         axes.set_yscale("log")

@@ -8,7 +8,7 @@ from grader.files import write_atomically
 from grader.graph import Graph
 from grader.pictures import draw_graph, draw_history
 from grader.reports.folder import Curve, flatten_summary, read_curves, read_graph_history, read_summary
-from grader.reports.page import COLOURS, embed, embed_figure, new_chart, number, render, show_errors
+from grader.reports.page import COLOURS, embed, embed_figure, measured, new_chart, number, render, scale_chart
 
 MAX_TABLE_ROWS = 300
 HEADLINES = {
@@ -72,11 +72,8 @@ def write_run_report(folder: Path, summary: Mapping[str, Any] | None = None, out
 
 def headlines(summary: dict[str, Any]) -> dict[str, str]:
     """The figures that a run has, under their captions."""
-    return {
-        caption: f"{summary[key]:.2f}" if key.startswith(("success", "f1")) else number(summary[key])
-        for key, caption in HEADLINES.items()
-        if key in summary
-    } | {name.replace("_", " "): number(value) for name, value in summary.get("measures", {}).items()}
+    usual = {caption: measured(key, summary[key]) for key, caption in HEADLINES.items() if key in summary}
+    return usual | {name.replace("_", " "): number(v) for name, v in summary.get("measures", {}).items()}
 
 
 def _chart(title: str, curves: dict[str, Curve]) -> str:
@@ -88,10 +85,7 @@ def _chart(title: str, curves: dict[str, Curve]) -> str:
             axes.plot(
                 *curves[key], label=label, color=COLOURS[at], marker=marker, ms=3, lw=1.5, zorder=9 - at
             )
-    if title == "Success":
-        axes.set_ylim(-0.04, 1.04)
-    if title == "Prediction error":
-        show_errors(axes, curves["noise_floor"][1][-1] if "noise_floor" in curves else None)
+    scale_chart(axes, next(iter(CHARTS[title])), [curves])
     if len(CHARTS[title]) > 1:
         axes.legend(fontsize=8, edgecolor="none", framealpha=0.85).set_zorder(10)
     return embed_figure(figure)
@@ -101,12 +95,10 @@ def _notable_edges(graph: Graph, truth: Graph | None) -> list[dict[str, Any]]:
     """Present, missed and undecided edges, the wrong ones first."""
     plain = graph.to_plain()
     wrong = {edge for edge in graph.edges ^ truth.edges if edge[1] in graph.causes} if truth else set()
-    rows = [
-        row | {"fault": fault if is_wrong else ""}
-        for part, fault in (("edges", "false edge"), ("absent", "missed edge"))
-        for row in plain[part]
-        if (is_wrong := (row["cause"], row["effect"]) in wrong)
-        or part == "edges"
-        or row["status"] == "cannot tell"
-    ]
+    rows = []
+    for part, fault in (("edges", "false edge"), ("absent", "missed edge")):
+        for row in plain[part]:
+            is_wrong = (row["cause"], row["effect"]) in wrong
+            if is_wrong or part == "edges" or row["status"] == "cannot tell":
+                rows.append(row | {"fault": fault if is_wrong else ""})
     return sorted(rows, key=lambda row: not row["fault"])

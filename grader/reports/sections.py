@@ -1,18 +1,26 @@
 """The tables of a report, as text cells that every format shares."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from math import isnan
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from grader.reports.formats import Rows
-from grader.reports.page import number
+from grader.reports.page import measured, number
 from grader.reports.results import CELL
 from grader.reports.statistics import RIVALS, against_rivals
 
 INTERVALS = "Means over seeds; brackets hold 95% bootstrap intervals."
 GAP = "The gap is the training phase minus the test phase."
+MODEL = {
+    "shd": "wrong edges",
+    "f1": "graph F1",
+    "prediction_error": "prediction error",
+    "noise_floor": "noise floor",
+    "train_seconds": "training seconds",
+    "discovery_seconds": "in discovery",
+}
 
 
 class Section(NamedTuple):
@@ -24,16 +32,10 @@ class Section(NamedTuple):
 def sections(runs: pd.DataFrame, cells: pd.DataFrame) -> list[Section]:
     """Those that have rows."""
     has_success = cells["success"].notna()
-    model = {"shd": "wrong edges", "f1": "graph F1", "prediction_error": "prediction error"}
-    model |= {
-        "noise_floor": "noise floor",
-        "train_seconds": "training seconds",
-        "discovery_seconds": "in discovery",
-    }
     found = [
         Section("Success", f"{INTERVALS} {GAP}", _means(cells[has_success], _phases("success"))),
         Section("Return", f"{INTERVALS} {GAP}", _means(cells[~has_success], _phases("return"))),
-        Section("Graph, model and time", INTERVALS, _means(cells, model)),
+        Section("Graph, model and time", INTERVALS, _means(cells, MODEL)),
         _target(cells),
         _missing(runs),
     ]
@@ -63,9 +65,8 @@ def _means(cells: pd.DataFrame, headings: dict[str, str]) -> Rows:
 
 
 def _estimate(cell: Mapping[str, Any], name: str) -> str:
-    show: Callable[[float], str] = "{:z.2f}".format if name.startswith(("success", "f1")) else number
-    mean, low, high = cell[name], cell[f"{name}_low"], cell[f"{name}_high"]
-    return "-" if isnan(mean) else show(mean) if isnan(low) else f"{show(mean)} [{show(low)}, {show(high)}]"
+    mean, low, high = (measured(name, cell[name + end]) for end in ("", "_low", "_high"))
+    return "-" if isnan(cell[name]) else mean if isnan(cell[f"{name}_low"]) else f"{mean} [{low}, {high}]"
 
 
 def _target(cells: pd.DataFrame) -> Section:

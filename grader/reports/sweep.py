@@ -1,5 +1,6 @@
 """The report of several runs: tables in four formats, and a page with curves."""
 
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from grader.files import write_atomically
 from grader.reports import formats
 from grader.reports.folder import Curve, read_curves, read_summary
-from grader.reports.page import COLOURS, embed_figure, new_chart, render, show_errors
+from grader.reports.page import COLOURS, embed_figure, new_chart, render, scale_chart
 from grader.reports.results import gather
 from grader.reports.run import write_run_report
 from grader.reports.sections import Section, held_out_section, sections
@@ -80,13 +81,7 @@ def _chart(key: str, seeds: dict[str, list[dict[str, Curve]]], colours: dict[str
             marker = "o" if len(steps) <= 10 else ""
             axes.plot(steps, mean, color=colours[method], lw=1.5, marker=marker, ms=3, zorder=99 - at)
             axes.fill_between(steps, low, high, color=colours[method], alpha=0.15, lw=0)
-    if key.startswith("success"):
-        axes.set_ylim(-0.04, 1.04)
-    if key == "prediction_error":
-        floors = [
-            run["noise_floor"][1][-1] for runs in seeds.values() for run in runs if "noise_floor" in run
-        ]
-        show_errors(axes, float(np.mean(floors)) if floors else None)
+    scale_chart(axes, key, chain(*seeds.values()))
     return embed_figure(figure)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -96,26 +97,17 @@ def expand(grid: Grid, overrides: Mapping[str, Any]) -> tuple[list[Run], list[st
         own = {key: value for key, value in own.items() if key not in ("task", "seed_offset")}
         base = resolve(source, _combine(grid.settings, own, overrides))
         offered |= set(known := splits_of(base))
-        splits: list[str | None] = [base.split]
-        if grid.splits and known:
-            splits = [split for split in dict.fromkeys(grid.splits) if split in known]
-            notes += [
-                f"{env} has no {split} split, so that is skipped"
-                for split in grid.splits
-                if split not in known
-            ]
-        elif grid.splits:
-            notes.append(f"{env} has no splits, so it runs as it is")
-        for split in splits:
-            for label, variant in (grid.methods or {base.method: {}}).items():
-                changes = {key: value for key, value in variant.items() if key not in ("method", "seeds")}
-                settings = _combine(grid.settings, own, changes, overrides)
-                for seed in parse_seeds(variant.get("seeds", grid.seeds)):
-                    method = variant.get("method", label)
-                    chosen = settings | {"split": split, "method": method, "seed": seed + offset}
-                    runs.append(Run(env, label, source, chosen, resolve(source, chosen)))
-                    if len(runs) > MAX_RUNS:
-                        raise InputError(f"a sweep may have at most {MAX_RUNS:,} runs")
+        splits, skipped = _splits(env, grid.splits, known, base.split)
+        notes += skipped
+        for split, (label, variant) in product(splits, (grid.methods or {base.method: {}}).items()):
+            changes = {key: value for key, value in variant.items() if key not in ("method", "seeds")}
+            settings = _combine(grid.settings, own, changes, overrides)
+            settings |= {"split": split, "method": variant.get("method", label)}
+            for seed in parse_seeds(variant.get("seeds", grid.seeds)):
+                chosen = settings | {"seed": seed + offset}
+                runs.append(Run(env, label, source, chosen, resolve(source, chosen)))
+                if len(runs) > MAX_RUNS:
+                    raise InputError(f"a sweep may have at most {MAX_RUNS:,} runs")
     for split in grid.splits or ():
         if split not in offered:
             raise unknown("split", split, sorted(offered))
@@ -123,6 +115,18 @@ def expand(grid: Grid, overrides: Mapping[str, Any]) -> tuple[list[Run], list[st
         raise InputError(f"there is nothing to run: {notes[0]}")
     _check_runs(runs)
     return runs, notes
+
+
+def _splits(
+    env: str, wanted: list[str] | None, known: Sequence[str], default: str | None
+) -> tuple[Sequence[str | None], list[str]]:
+    """The splits to run, and notes on those that the environment lacks."""
+    if not wanted:
+        return [default], []
+    if not known:
+        return [default], [f"{env} has no splits, so it runs as it is"]
+    notes = [f"{env} has no {split} split, so that is skipped" for split in wanted if split not in known]
+    return [split for split in dict.fromkeys(wanted) if split in known], notes
 
 
 def parse_seeds(seeds: Any) -> list[int]:
