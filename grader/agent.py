@@ -15,14 +15,10 @@ from gymnasium.vector import VectorEnv
 from torch import Generator, Tensor, nn
 
 from grader.acting.control import SURPRISE, Chooser, Controller, Planning, Situation
+from grader.acting.goal_seeking import GoalSimulator
 from grader.acting.goals import Goal, GoalTest, stated_goal
-from grader.acting.simulators import (
-    GoalSimulator,
-    RewardFunction,
-    RewardSimulator,
-    Simulator,
-    endings_have_causes,
-)
+from grader.acting.rewards import RewardFunction, living_bonus
+from grader.acting.simulators import RewardSimulator, Simulator, endings_have_causes
 from grader.acting.tabular import TabularSimulator, is_small
 from grader.config import Config
 from grader.errors import InputError
@@ -197,12 +193,22 @@ class Agent(nn.Module):
             raise InputError("this agent learned no reward: pass goal= to act, or reward= to grader.load")
         searching = isinstance(self.planning.planner, Search)
         solves = self.config.planner.value or self.config.mode == "explore"
+        living = living_bonus(self.task, self.replay, self.reward) if self.config.mode == "train" else 0.0
         if solves and searching and self.task.goals is None and is_small(self.task):
             return TabularSimulator(
-                self.task, self.model, self.graph, self.reward, self.planning.discount, visited, optimism
+                self.task,
+                self.model,
+                self.graph,
+                self.reward,
+                self.planning.discount,
+                visited,
+                optimism,
+                living,
             )
         critic = self.critic if self.values_this_reward else None
-        return RewardSimulator(self.task, self.model, self.graph, self.reward, critic, visited, optimism)
+        return RewardSimulator(
+            self.task, self.model, self.graph, self.reward, critic, visited, optimism, living
+        )
 
     def controller(self, simulator: Simulator, generator: Generator, propose: bool = True) -> Controller:
         state = slice(self.task.factors.state_width)

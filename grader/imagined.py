@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from grader.acting.simulators import RewardFunction, ask_one_reward
+from grader.acting.rewards import RewardFunction, ask_one_reward
 from grader.agent import Agent
 from grader.errors import InputError
 from grader.runs.checkpoint import load

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from grader.acting.simulators import GoalSimulator, Simulator
+from grader.acting.goal_seeking import GoalSimulator
+from grader.acting.simulators import Simulator
 from grader.config import PlannerSettings
 from grader.errors import InputError
 from grader.models.policy import Policy

@@ -6,7 +6,8 @@ from math import prod
 import torch
 from torch import Tensor
 
-from grader.acting.simulators import RewardFunction, RewardSimulator, ask_reward
+from grader.acting.rewards import RewardFunction, ask_reward
+from grader.acting.simulators import RewardSimulator
 from grader.graph import Graph
 from grader.models.view import View
 from grader.models.world import WorldModel
@@ -39,8 +40,9 @@ class TabularSimulator(RewardSimulator):
         discount: float,
         visited: Tensor | None,
         optimism: float,
+        living: float,
     ) -> None:
-        super().__init__(task, model, graph, given, None, visited, optimism)
+        super().__init__(task, model, graph, given, None, visited, optimism, living)
         levels = task.declared.causes.levels.tolist()
         self.strides = model.mask.new_tensor([prod(levels[i + 1 :]) for i in range(len(levels))])
         inputs = torch.cartesian_prod(*(torch.arange(count, device=self.device) for count in levels)).float()

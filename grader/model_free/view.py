@@ -10,8 +10,8 @@ from gymnasium import spaces
 
 from grader.acting.envs import Separate
 from grader.acting.goals import GoalTest
+from grader.acting.rewards import RewardFunction, ask_one_reward
 from grader.acting.rollout import Rollout
-from grader.acting.simulators import RewardFunction, ask_one_reward
 from grader.codec import MAX_LEVELS, Codec
 from grader.errors import InputError
 from grader.seeds import derive

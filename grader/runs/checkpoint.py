@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import torch
 
-from grader.acting.simulators import RewardFunction
+from grader.acting.rewards import RewardFunction
 from grader.agent import Agent
 from grader.config import Config
 from grader.errors import InputError

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from grader.acting.simulators import RewardFunction
+from grader.acting.rewards import RewardFunction
 from grader.agent import Agent
 from grader.config import DENSE, Config, resolve
 from grader.errors import InputError

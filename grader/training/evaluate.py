@@ -7,7 +7,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from grader.acting.simulators import RewardFunction
+from grader.acting.rewards import RewardFunction
 from grader.agent import Agent
 from grader.errors import InputError, unknown
 from grader.making import EnvMaker, import_function

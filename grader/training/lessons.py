@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from grader.acting.control import ROWS_IN_A_BATCH, Controller
-from grader.acting.simulators import GoalSimulator
+from grader.acting.goal_seeking import GoalSimulator
 from grader.agent import Agent
 from grader.planners.search import Search
 from grader.replay import Replay

@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 from grader.acting.envs import Separate, open_envs
+from grader.acting.rewards import ask_one_reward
 from grader.acting.rollout import Episode, Rollout
-from grader.acting.simulators import ask_one_reward
 from grader.agent import Agent
 from grader.making import EnvMaker
 from grader.runs.summary import MEASURE

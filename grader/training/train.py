@@ -8,7 +8,7 @@ from typing import Any
 
 from pytorch_lightning import Callback
 
-from grader.acting.simulators import RewardFunction
+from grader.acting.rewards import RewardFunction
 from grader.agent import Agent
 from grader.runs.folder import RunFolder
 from grader.runs.summary import summarise
