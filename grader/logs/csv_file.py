@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from io import TextIOWrapper
 from itertools import islice
@@ -41,17 +42,31 @@ def open_csv(path: Path, options: ReadOptions) -> Table:
     delimiter, start, header = _find_header(lines, column_names(options))
     if not lines[start + 1 :]:
         raise InputError(f"{path} has no rows under its header")
-    decimal = options.decimal or _find_decimal(
-        list(csv.reader(lines[start + 1 :], delimiter=delimiter)), delimiter
-    )
+    sample = csv.reader(lines[start + 1 :], delimiter=delimiter)
+    decimal = options.decimal or _find_decimal(sample, delimiter)
+    data, numbers = _read_rows(path, options, start + 1, len(header), delimiter, decimal)
+
+    def column(name: str) -> pd.Series:
+        values = data.column(header.index(name))
+        if pyarrow.types.is_binary(values.type):
+            raise _encoding_error(path, options)
+        if pyarrow.types.is_string(values.type):
+            return _respell(values.to_pandas(), decimal)
+        return values.to_pandas(date_as_object=False)
+
+    return Table(header, column, lambda row: f"row {numbers[row]} of {path.name}")
+
+
+def _read_rows(
+    path: Path, options: ReadOptions, above: int, width: int, delimiter: str, decimal: str
+) -> tuple[pyarrow.Table, np.ndarray]:
+    """The rows under the first `above` that hold something, and their numbers as a spreadsheet shows them."""
     skipped: list[int] = []
     ragged: list[str] = []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
         if row.text.strip(f" {delimiter}") and not row.text.startswith("#"):
-            ragged.append(
-                f"row {row.number} has {row.actual_columns} values, but the header has {len(header)}"
-            )
+            ragged.append(f"row {row.number} has {row.actual_columns} values, but the header has {width}")
             return "error"
         skipped.append(row.number)
         return "skip"
@@ -62,8 +77,8 @@ def open_csv(path: Path, options: ReadOptions) -> Table:
             # Only on one thread does the reader know row numbers.
             pyarrow.csv.ReadOptions(
                 use_threads=False,
-                skip_rows=start + 1,
-                column_names=[str(at) for at in range(len(header))],
+                skip_rows=above,
+                column_names=[str(at) for at in range(width)],
                 encoding=options.encoding,
             ),
             pyarrow.csv.ParseOptions(
@@ -76,18 +91,9 @@ def open_csv(path: Path, options: ReadOptions) -> Table:
     except pyarrow.ArrowInvalid as error:
         raise InputError(f"{path}: {ragged[0] if ragged else error}") from error
     filled = np.logical_or.reduce([column.is_valid().to_numpy() for column in data.columns])
-    first = start + 2  # the row after the header, counted from 1
-    numbers = np.delete(first + np.arange(len(filled) + len(skipped)), np.array(skipped, int) - first)[filled]
-
-    def column(name: str) -> pd.Series:
-        values = data.column(header.index(name)).filter(filled)
-        if pyarrow.types.is_binary(values.type):
-            raise _encoding_error(path, options)
-        if pyarrow.types.is_string(values.type):
-            return _respell(values.to_pandas(), decimal)
-        return values.to_pandas(date_as_object=False)
-
-    return Table(header, column, lambda row: f"row {numbers[row]} of {path.name}")
+    first = above + 1
+    numbers = np.delete(first + np.arange(len(filled) + len(skipped)), np.array(skipped, int) - first)
+    return (data, numbers) if filled.all() else (data.filter(filled), numbers[filled])
 
 
 def _find_header(lines: list[str], wanted: list[str]) -> tuple[str, int, list[str]]:
@@ -106,7 +112,7 @@ def _find_header(lines: list[str], wanted: list[str]) -> tuple[str, int, list[st
     return max(candidates, key=score)
 
 
-def _find_decimal(rows: list[list[str]], delimiter: str) -> str:
+def _find_decimal(rows: Iterable[list[str]], delimiter: str) -> str:
     """Numbers such as 0,5 decide for the whole file; 1,234 alone could be either."""
     cells = [_plain(cell) for row in rows for cell in row if "," in cell or "." in cell]
     point, comma = ({cell for cell in cells if NUMBER[mark].fullmatch(cell)} for mark in ".,")

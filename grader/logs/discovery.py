@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from grader.discovery.settings import DiscoverySettings
-from grader.errors import InputError, unknown
+from grader.errors import InputError
 from grader.graph import Edge, Graph
 from grader.logs.encode import Log
-from grader.logs.options import READ_OPTIONS
+from grader.logs.options import READ_OPTIONS, check_names
 from grader.logs.read import read_log
 
 
@@ -30,10 +30,7 @@ def discover(
     `require` and `forbid` hold (cause, effect) names. The other keywords are the fields of `ReadOptions`,
     such as `types` and `episode`, and of `DiscoverySettings`, such as `method` and `threshold`.
     """
-    known = [*READ_OPTIONS, *DiscoverySettings.model_fields]
-    for name in options:
-        if name not in known:
-            raise unknown("option", name, known)
+    check_names(options, [*READ_OPTIONS, *DiscoverySettings.model_fields])
     reading = {name: options.pop(name) for name in READ_OPTIONS if name in options}
     settings = DiscoverySettings.parse(options)
     log = read_log(states, actions, next_states, **reading)

@@ -112,9 +112,8 @@ def _encode_column(
 ) -> tuple[np.ndarray, Column]:
     """A state's column comes in two parts, before and after, which must share their labels."""
     name = parts[0][0].name
-    values = pd.concat([pd.Series(column.array[rows]) for column, rows in parts], ignore_index=True).rename(
-        name
-    )
+    pieces = [pd.Series(column.array[rows], name=name, copy=False) for column, rows in parts]
+    values = pd.concat(pieces, ignore_index=True)
     had_gaps = any(column.hasnans for column, _ in parts)
     labels, dtype = (known.labels, known.dtype) if known and not kind else settle(values, kind, had_gaps)
     if not labels:

@@ -82,9 +82,8 @@ def pair_rows(states: Sheet, actions: Sheet, next_states: Sheet | None, options:
     markers = [replace(sheet, locate=states.locate) for sheet in markers]
     episodes = _episode_ids(ids, done, len(states))
     if next_states is not None:
-        return Steps(
-            states, actions, next_states.ordered_like(states), episodes if bounded else None, (*markers,)
-        )
+        following = next_states.ordered_like(states)
+        return Steps(states, actions, following, episodes if bounded else None, tuple(markers))
     now, then = _successors(episodes, time, states)
     placed = tuple(sheet.take(rows) for sheet in markers for rows in (now, then))
     return Steps(states.take(now), actions.take(now), states.take(then), episodes[now], placed)
@@ -114,9 +113,8 @@ def _successors(episodes: np.ndarray, time: Sheet, states: Sheet) -> tuple[np.nd
     clock = tidy(time.columns[0], None)
     if len(time.columns) > 1 or clock.dtype.kind not in "iufMm":
         raise InputError(f"time must be one column of numbers or timestamps, which {clock.name!r} is not")
-    ticks = (
-        clock.astype("int64") if clock.dtype.kind in "Mm" else clock.interpolate(limit_direction="both")
-    ).to_numpy()
+    is_timestamps = clock.dtype.kind in "Mm"
+    ticks = (clock.astype("int64") if is_timestamps else clock.interpolate(limit_direction="both")).to_numpy()
     order = np.lexsort((ticks, episodes))
     joined, gaps = np.diff(episodes[order]) == 0, np.diff(ticks[order])
     known = ~bad_cells(clock)[order]

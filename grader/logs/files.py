@@ -34,6 +34,8 @@ def read_file(path: Path, options: ReadOptions) -> Steps:
         return pair_table(open_csv(path, options), options)
     except (OSError, EOFError, BadZipFile, ZlibError, csv.Error, pyarrow.ArrowException) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    finally:
+        pyarrow.default_memory_pool().release_unused()  # Arrow would keep several times the file's size
 
 
 def _open_parquet(path: Path) -> Table:
@@ -45,11 +47,10 @@ def _open_parquet(path: Path) -> Table:
         check_size(rows, column.cache_info().currsize + 1)
         values = dataset.to_table(columns=[name]).column(0)
         # Lists of one length are a 2-D array already; only others need an object for each row.
-        if hasattr(values.type, "value_field") and rows and not values.null_count:
+        is_lists = hasattr(values.type, "value_field") and pyarrow.types.is_primitive(values.type.value_type)
+        if is_lists and rows and not values.null_count:
             lists = values.combine_chunks()
-            if len(lists.value_lengths().unique()) == 1 and pyarrow.types.is_primitive(
-                values.type.value_type
-            ):
+            if len(lists.value_lengths().unique()) == 1:
                 return lists.flatten().to_numpy(zero_copy_only=False).reshape(rows, -1)
         return values.to_pandas()
 

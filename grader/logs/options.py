@@ -1,6 +1,6 @@
 """How to read a log."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -42,6 +42,12 @@ class ReadOptions:
 
 
 READ_OPTIONS = tuple(option.name for option in fields(ReadOptions))
+
+
+def check_names(options: Iterable[str], known: Sequence[str] = READ_OPTIONS) -> None:
+    for name in options:
+        if name not in known:
+            raise unknown("option", name, known)
 
 
 def check_size(rows: int, columns: int) -> None:

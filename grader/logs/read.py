@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from grader.errors import InputError, unknown
+from grader.errors import InputError
 from grader.logs.encode import Log, encode
 from grader.logs.episodes import pair_arrays
 from grader.logs.files import read_file
 from grader.logs.minari_dataset import is_minari, read_minari
-from grader.logs.options import READ_OPTIONS, ReadOptions
+from grader.logs.options import ReadOptions, check_names
 from grader.logs.table import Table, column_names, pair_table
 
 
@@ -21,9 +21,7 @@ def read_log(source: Any, actions: Any = None, next_states: Any = None, **option
 
     The options are the fields of `ReadOptions`.
     """
-    for name in options:
-        if name not in READ_OPTIONS:
-            raise unknown("option", name, READ_OPTIONS)
+    check_names(options)
     how = ReadOptions(**{name: value for name, value in options.items() if value is not None})
     is_stored = isinstance(source, str | PathLike) or is_minari(source)
     if not is_stored and not column_names(how):
