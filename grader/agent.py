@@ -82,7 +82,7 @@ class Agent(nn.Module):
         `goal` replaces the task's own aim with a state to reach: an observation, with NaN where any value
         will do, or a dict of values for some factors.
         """
-        state, wanted = self.task.encode(observation)
+        state, wanted = self._encode(observation)
         aim = None
         if goal is not None:
             if not plan:
@@ -101,7 +101,7 @@ class Agent(nn.Module):
 
     def predict(self, observation: Any, action: Any) -> Any:
         """The likeliest next observation, in the same form."""
-        state, wanted = self.task.encode(observation)
+        state, wanted = self._encode(observation)
         inputs = np.concatenate([state, self.task.actions.encode(action)])
         after = self.forecast(torch.tensor(inputs[None], device=self.device))[0, : len(state)].cpu().numpy()
         if self.goal is not None:
@@ -164,11 +164,14 @@ class Agent(nn.Module):
                 self._simulators[key] = self.simulator(aim)
             return self.controller(self._simulators[key], generator, propose=aim is None)
         policy = self._policy()
+        with torch.no_grad():
+            choice = policy.bind()
 
         @torch.inference_mode()
         def choose(situations: Sequence[Situation]) -> np.ndarray:
             rows = np.array([np.concatenate([situation.state, situation.goal]) for situation in situations])
-            return policy(torch.tensor(rows, dtype=torch.float32, device=self.device)).cpu().numpy()
+            inputs = torch.tensor(rows.T, dtype=torch.float32, device=self.device)
+            return policy.draw(choice(inputs)).cpu().numpy().T
 
         return choose
 
@@ -274,7 +277,7 @@ class Agent(nn.Module):
         return {
             "task": self.task.to_plain(),
             "config": self.config.model_dump(mode="json"),
-            "graph": self.graph.to_plain(),
+            "graph": self.graph.pack(torch.tensor),
             "goal": self.goal and asdict(self.goal),
             "fitted": self.fitted,
             "summary": self.summary,
@@ -283,10 +286,20 @@ class Agent(nn.Module):
 
     def restore(self, plain: Mapping[str, Any]) -> Self:
         self.load_state_dict(plain["weights"])
-        self.graph, self.goal = Graph.from_plain(plain["graph"]), plain["goal"] and Goal(**plain["goal"])
+        self.graph, self.goal = Graph.unpack(plain["graph"]), plain["goal"] and Goal(**plain["goal"])
         self.fitted, self.summary = plain["fitted"], plain["summary"]
         self.refresh()
         return self
+
+    def _encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            return self.task.encode(observation)
+        except (ValueError, TypeError) as error:
+            if isinstance(observation, tuple) and observation and isinstance(observation[-1], dict):
+                raise InputError(
+                    "pass the observation alone, not the tuple that reset or step returns"
+                ) from None
+            raise InputError(f"{error}; pass one observation, as the environment gives it") from None
 
     def _concerns(self, action: str) -> list[bool]:
         """Which state and goal columns bear on an action: the aims that it can affect, and their causes."""

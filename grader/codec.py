@@ -7,7 +7,7 @@ plain data, so a saved agent reads and writes an environment's spaces without th
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from math import prod
+from math import isfinite, prod
 from typing import Any, Self
 
 import numpy as np
@@ -38,7 +38,7 @@ class Leaf:
     def encode(self, value: Any, name: str) -> list[float]:
         row = np.asarray(value, dtype=object if self.dtype == "object" else None).ravel().tolist()
         if len(row) != len(self.labels):
-            raise InputError(f"{name} has {len(row)} values, but {len(self.labels)} are expected")
+            raise InputError(f"{name} has {len(row)} values, but should have {len(self.labels)}")
         for column, index in self._indices:
             if row[column] not in index:
                 raise InputError(f"{name} holds {row[column]!r}, which is not one of its {len(index)} values")
@@ -78,6 +78,7 @@ class Codec:
     def __init__(self, tree: Tree, name: str = "value") -> None:
         self.tree, self.name = tree, name
         self.leaves = list(_walk(tree, ()))
+        self._names = [".".join(map(str, (name, *path))) for path, _ in self.leaves]
         columns = [c for _, leaf in self.leaves for c in zip(leaf.labels, leaf.low, leaf.high, strict=True)]
         self.width, self.labels = len(columns), [labels for labels, _, _ in columns]
         self.levels = np.array([len(labels) for labels, _, _ in columns], dtype=np.int64)
@@ -95,8 +96,8 @@ class Codec:
     def encode(self, value: Any) -> np.ndarray:
         """A new float64 row, so an environment may change `value` in place afterwards."""
         row: list[float] = []
-        for path, leaf in self.leaves:
-            part, label = value, ".".join(map(str, (self.name, *path)))
+        for (path, leaf), label in zip(self.leaves, self._names, strict=True):
+            part = value
             try:
                 for key in path:
                     part = part[key]
@@ -104,13 +105,15 @@ class Codec:
                 raise InputError(f"{label} is missing") from None
             row += leaf.encode(part, label)
         encoded = np.array(row, dtype=float)
-        if not np.isfinite(encoded).all():
+        if not all(map(isfinite, encoded.tolist())):
             raise InputError(f"{self.name} is NaN or infinite in column {np.isfinite(encoded).argmin()}")
         return encoded
 
     def decode(self, row: np.ndarray) -> Any:
         """The value that `row` stands for, clipped into the bounds."""
-        row = np.clip(row, self.low, self.high)
+        row = np.minimum(np.maximum(row, self.low), self.high)  # np.clip takes five times as long
+        if isinstance(self.tree, Leaf):
+            return self.tree.decode(row)
         return self.build(lambda leaf, columns: leaf.decode(row[columns]))
 
     @cached_property

@@ -156,7 +156,8 @@ class Config(Settings):
     mode: Literal["train", "explore"] = "train"
     """Learn the task, or explore with no reward. The command or the method usually decides."""
     method: Method = "grader"
-    """The causal agent (grader; in exploring, causal) or one of its rivals."""
+    """grader, dense, oracle, score, offline, pets, paper, model-free or random; in exploring, causal,
+    oracle, random, curiosity, plan2explore, cid, asr or cdl."""
     seed: NonNegativeInt = 0
     """Every random choice follows from it."""
     steps: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 5000
@@ -281,6 +282,20 @@ def resolve(env: str | Path | None, overrides: Mapping[str, Any]) -> Config:
         if config.split is None and (splits := splits_of(config)):
             config = config.model_copy(update={"split": splits[0]})
     return config
+
+
+def refuse_other_run(folder: Path, config: Config) -> None:
+    """If the folder holds a run, it must be this one."""
+    if not (stored := folder / "config.yaml").exists():
+        return
+    try:
+        differences = Config.parse(yaml.safe_load(stored.read_bytes())).differences(config)
+    except (yaml.YAMLError, InputError) as error:
+        raise InputError(f"{stored} is not a run's config: {error}") from error
+    if listed := "; ".join(
+        f"{key} is {old!r} there, {new!r} here" for key, (old, new) in differences.items()
+    ):
+        raise InputError(f"{folder} holds another run ({listed}); choose another --out")
 
 
 def mode_of(methods: Iterable[Any]) -> str:

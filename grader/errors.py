@@ -5,6 +5,8 @@ from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
 
+MOST_LISTED = 20
+
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause; the command line prints just that."""
@@ -12,10 +14,10 @@ class InputError(ValueError):
 
 def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest ones."""
-    known = list(known)
+    known = list(dict.fromkeys(known))
     if near := get_close_matches(str(name), known):
         return InputError(f"unknown {what} {name!r}; did you mean {' or '.join(map(repr, near))}?")
-    listed = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
+    listed = ", ".join(known[:MOST_LISTED]) + (", ..." if len(known) > MOST_LISTED else "")
     return InputError(f"unknown {what} {name!r}" + (f"; choose from {listed}" if known else ""))
 
 

@@ -126,6 +126,11 @@ class Factors:
         return cls(**{role: tuple(Factor(**factor) for factor in part) for role, part in plain.items()})
 
 
+def squared(gaps: np.ndarray, levels: np.ndarray | Sequence[int]) -> np.ndarray:
+    """The square of each gap in [..., columns]. A wrong category counts as 1, however it is numbered."""
+    return np.where(levels, gaps != 0, gaps**2)
+
+
 def _group(codec: Codec, prefix: str, declared: Groups) -> tuple[Factor, ...]:
     groups = {name: np.atleast_1d(columns).tolist() for name, columns in declared.items()}
     taken: dict[int, str] = {}

@@ -1,7 +1,7 @@
 """The causal graph: a probability for each edge from a factor at one step to a factor at the next."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -58,7 +58,9 @@ class Graph:
 
     @property
     def edges(self) -> set[Edge]:
-        return {(self.causes[cause], self.effects[effect]) for cause, effect in np.argwhere(self.mask)}
+        return {
+            (self.causes[cause], self.effects[effect]) for cause, effect in np.argwhere(self.mask).tolist()
+        }
 
     def with_threshold(self, threshold: float) -> Self:
         """The same posterior, cut elsewhere. Nothing is fitted again."""
@@ -86,10 +88,12 @@ class Graph:
 
     def ancestors(self, names: Iterable[str]) -> set[str]:
         """These factors, and all that can affect them in any number of steps."""
-        found, edges = set(names), self.edges
-        while more := {cause for cause, effect in edges if effect in found} - found:
+        found, mask = set(names), self.mask
+        while True:
+            parents = mask[:, [effect in found for effect in self.effects]].any(1)
+            if not (more := {self.causes[i] for i in np.flatnonzero(parents)} - found):
+                return found
             found |= more
-        return found
 
     def compare(self, truth: "Graph | Iterable[Edge]") -> dict[str, float]:
         """Wrong edges (`shd`), F1, precision and recall, over the edges into state factors."""
@@ -144,9 +148,12 @@ class Graph:
         """Write JSON with an edge on each line, to be easy to edit."""
 
         def show(key: str, value: Any) -> str:
-            if key in ("edges", "absent"):
-                return "[" + ",".join(f"\n  {json.dumps(row, ensure_ascii=False)}" for row in value) + "\n ]"
-            return json.dumps(value, ensure_ascii=False)
+            text = json.dumps(value, ensure_ascii=False)
+            if key in ("edges", "absent"):  # in a name the quotes would be escaped, so only rows match
+                return (
+                    text[:-1].replace(', {"cause"', ',{"cause"').replace('{"cause"', '\n  {"cause"') + "\n ]"
+                )
+            return text
 
         lines = (f' "{key}": {show(key, value)}' for key, value in self.to_plain().items())
         write_atomically(Path(path), "{\n" + ",\n".join(lines) + "\n}\n")
@@ -188,17 +195,40 @@ class Graph:
                 marks[edge] = (row["status"], row.get("note", ""))
         return cls(causes, effects, probability, evidence, threshold, marks, plain.get("info", {}))
 
+    def pack(self, array: Callable[[np.ndarray], Any]) -> dict[str, Any]:
+        """For a checkpoint, in which a row for each edge would be slow. `array` makes its kind of matrix."""
+        return vars(self) | {
+            "probability": array(self.probability),
+            "evidence": array(self.evidence),
+            "marks": dict(self.marks),
+            "info": dict(self.info),
+        }
+
+    @classmethod
+    def unpack(cls, packed: Mapping[str, Any]) -> Self:
+        if "edges" in packed:  # checkpoints before format 3
+            return cls.from_plain(packed)
+        return cls(**{**packed, **{key: np.asarray(packed[key]) for key in ("probability", "evidence")}})
+
     def _rows(self) -> list[dict[str, Any]]:
+        evidence = self.evidence.astype(object)
+        evidence[~np.isfinite(self.evidence)] = None
         rows = []
-        columns = zip(self.effects, self.probability.T.tolist(), self.evidence.T.tolist(), strict=True)
-        for effect, chances, weights in columns:
-            for cause, chance, weight in zip(self.causes, chances, weights, strict=True):
+        for effect, *column in zip(
+            self.effects, self.probability.T.tolist(), evidence.T.tolist(), strict=True
+        ):
+            for cause, chance, weight in zip(self.causes, *column, strict=True):
                 plain = "present" if chance > self.threshold else "absent"
                 status, note = self.marks.get((cause, effect), (plain, ""))
-                row = {"cause": cause, "effect": effect, "probability": chance}
                 rows.append(
-                    row
-                    | {"evidence": weight if abs(weight) < np.inf else None, "status": status, "note": note}
+                    {
+                        "cause": cause,
+                        "effect": effect,
+                        "probability": chance,
+                        "evidence": weight,
+                        "status": status,
+                        "note": note,
+                    }
                 )
         return rows
 

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from grader.acting.rewards import RewardFunction, ask_one_reward
 from grader.agent import Agent
 from grader.errors import InputError
+from grader.factors import squared
 from grader.runs.checkpoint import load
 from grader.task import ACHIEVED
 
@@ -65,13 +66,13 @@ class Imagined(gymnasium.Env):
         self._endings = {tuple(row[:-1]): row[-1] == 1 for row in rows}
         if len(self._endings) < len(rows):
             self._endings = {}
-        self._view, self._generator = agent.view(), torch.Generator(agent.device)
+        self._view = agent.view()
         with torch.no_grad():
             self._predict = self._view.bind()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._generator.manual_seed(int(self.np_random.integers(2**31)))
+        self._generator = torch.Generator(self.agent.device).manual_seed(int(self.np_random.integers(2**31)))
         row, self._elapsed = self.np_random.integers(len(self._starts)), 0
         self._state, self._goal = self._starts.inputs[row, : len(self._range[0])], self._starts.goals[row]
         return self.task.decode(self._state, self._goal), {}
@@ -94,8 +95,9 @@ class Imagined(gymnasium.Env):
             reward = ask_one_reward(task, self.reward, before, action, after)
         elif self._stated is not None:
             aim, wanted = self._stated
-            gaps = aim.achieved(after) - wanted
-            reward = -np.linalg.norm(np.where(task.factors.effects.levels[aim.columns], gaps != 0, gaps))
+            reward = -np.sqrt(
+                squared(aim.achieved(after) - wanted, task.factors.effects.levels[aim.columns]).sum()
+            )
         elif goal is not None:
             reward = self.compute_reward(observation[ACHIEVED], observation["desired_goal"], {})
             info["is_success"] = bool(reward >= goal.scores[1])

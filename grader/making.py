@@ -25,7 +25,12 @@ def find_spec(task: str, other_names: Iterable[str] = ()) -> EnvSpec:
         if version is None and (latest := find_highest_version(namespace, stem)) is not None:
             name = f"{name}-v{latest}"
         else:
-            raise unknown("preset or environment", name, [*other_names, *gymnasium.registry])
+            error = unknown("preset or environment", name, [*other_names, *gymnasium.registry])
+            raise (
+                error
+                if module
+                else InputError(f"{error} (your own is MODULE:ID, where MODULE.py registers ID)")
+            )
     return gymnasium.registry[name]
 
 
@@ -36,7 +41,9 @@ def import_named(path: str) -> Any:
         found = import_module(module)
         return getattr(found, attribute) if attribute else found
     except (ImportError, AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"cannot import {path}: {error}") from error
+        absent = isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]
+        hint = "; run this in its folder, or add that folder to PYTHONPATH" if absent else ""
+        raise InputError(f"cannot import {path}: {error}{hint}") from error
 
 
 def name_of(function: Any) -> str | None:

@@ -41,6 +41,7 @@ STYLES = {
     FALSE: Style("false edge", "#c81e3c", "solid"),
     MISSED: Style("missed edge", "#d98cc0", (0, (1.5, 1.5))),
 }
+TO_ITSELF = Style("edge to itself", "#a9c1dd", "solid")
 
 
 def draw_graph(graph: Graph, truth: Graph | None = None, title: str | None = None) -> Figure:
@@ -50,8 +51,10 @@ def draw_graph(graph: Graph, truth: Graph | None = None, title: str | None = Non
     figure = (_arrows if small or not kinds.size else _grid)(graph, kinds)
     if title:
         figure.suptitle(title, y=1 - 0.08 / figure.get_figheight(), weight="bold", color=INK, **AS_TEXT)
-    if (kinds > EDGE).any():
-        shown = [style for kind, style in STYLES.items() if (kinds == kind).any()]
+    shown = [style for kind, style in STYLES.items() if (kinds == kind).any()]
+    if small and any(cause == effect for cause, effect in graph.edges):
+        shown.append(TO_ITSELF)
+    if len(shown) > 1 or (kinds > EDGE).any():
         handles = [
             Line2D([], [], color=colour, label=label, lw=2 if small else 6, ls=dashes if small else "-")
             for label, colour, dashes in shown
@@ -131,7 +134,7 @@ def _arrows(graph: Graph, kinds: np.ndarray) -> Figure:
             path=Path(bend, [Path.MOVETO, *[Path.CURVE4] * 3, Path.LINETO]),
             arrowstyle="-|>",
             mutation_scale=11,
-            color="#a9c1dd" if quiet else colour,
+            color=TO_ITSELF.colour if quiet else colour,
             ls=dashes,
             lw=1.5,
             zorder=1 if quiet else 2 + kind,

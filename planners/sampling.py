@@ -11,6 +11,8 @@ from grader.planners.problem import Plan, Problem
 # Samples are shared out among these step-to-step correlations: some tasks need jitter, others long pushes.
 CORRELATIONS = (0.0, 0.7, 0.9, 0.97)
 BOLDNESS = (1.0, 1.0, 0.3, 1.0, 0.1)  # and among these shares of the spread, since some need a fine touch
+ELITE_SHARE, MOMENTUM = 0.1, 0.1
+TEMPERATURE = 0.1  # MPPI's, as a share of the gap between the best and the median return
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,6 @@ class CrossEntropy:
 
     samples: int
     iterations: int
-    elite_share: float = 0.1
-    momentum: float = 0.1
 
     def __call__(self, problem: Problem, generator: Generator, guesses: Tensor | None = None) -> Plan:
         belief = _Belief(problem)
@@ -49,12 +49,12 @@ class CrossEntropy:
                 plans[:, :, : guesses.shape[2]] = guesses[:, :, : self.samples]
             returns = problem.returns(plans)
             plan = problem.best(plans, returns)
-            belief.refit(plans, self.weigh(returns), self.momentum)
+            belief.refit(plans, self.weigh(returns))
             guesses = plan.actions.transpose(0, 1)[:, :, None]  # the best so far is never lost
         return self.choose(plan, belief)
 
     def weigh(self, returns: Tensor) -> Tensor:
-        elites = returns.topk(max(1, round(self.samples * self.elite_share)))
+        elites = returns.topk(max(1, round(self.samples * ELITE_SHARE)))
         return torch.zeros_like(returns).scatter_(1, elites.indices, elites.values.isfinite() + 1e-12)
 
     def choose(self, best: Plan, belief: "_Belief") -> Plan:
@@ -65,12 +65,10 @@ class CrossEntropy:
 class MPPI(CrossEntropy):
     """Weighs every sample by its exponentiated return, and acts on their average."""
 
-    temperature: float = 0.1  # as a share of the gap between the best and the median return
-
     def weigh(self, returns: Tensor) -> Tensor:
         regret = returns.amax(1, keepdim=True) - returns
         typical = regret.nan_to_num(torch.nan, torch.nan).nanmedian(1, keepdim=True).values.clamp(min=1e-9)
-        return (-regret / (self.temperature * typical)).exp().nan_to_num(1.0)
+        return (-regret / (TEMPERATURE * typical)).exp().nan_to_num(1.0)
 
     def choose(self, best: Plan, belief: "_Belief") -> Plan:
         average = belief.mode().transpose(0, 1)
@@ -125,12 +123,12 @@ class _Belief:
         )
         return mode[:, :, 0].clamp(self.actions.low, self.actions.high)
 
-    def refit(self, plans: Tensor, weights: Tensor, momentum: float) -> None:
+    def refit(self, plans: Tensor, weights: Tensor) -> None:
         weights = (weights / weights.sum(1, keepdim=True))[..., None]
         mean = (plans * weights).sum(2, keepdim=True)
         std = ((plans - mean).square() * weights).sum(2, keepdim=True).sqrt()
-        self.mean, self.std = mean.lerp(self.mean, momentum), std.lerp(self.std, momentum)
-        self.chances = ((plans == self.values) * weights).sum(3, keepdim=True).lerp(self.chances, momentum)
+        self.mean, self.std = mean.lerp(self.mean, MOMENTUM), std.lerp(self.std, MOMENTUM)
+        self.chances = ((plans == self.values) * weights).sum(3, keepdim=True).lerp(self.chances, MOMENTUM)
 
 
 @lru_cache(maxsize=256)

@@ -114,6 +114,24 @@ class Cliff(gymnasium.Env):
         return self.cell, [1, 0, 0, 10, 10, 10][self.cell], self.cell == 2, self.t >= self.max_steps, {}
 
 
+class Ledge(gymnasium.Env):
+    """Every step costs, least in cell 1. Cell 4 costs more than a whole episode, and ends it."""
+
+    max_steps = 10
+
+    def __init__(self):
+        self.observation_space, self.action_space = spaces.Discrete(5), spaces.Discrete(3, start=-1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell, self.t = int(np.random.randint(4)), 0  # noqa: NPY002  # as many users' environments do
+        return self.cell, {}
+
+    def step(self, action):
+        self.cell, self.t = max(0, self.cell + int(action)), self.t + 1
+        return self.cell, [-2, -1, -2, -2, -25][self.cell], self.cell == 4, self.t >= self.max_steps, {}
+
+
 class Dial(gymnasium.Env):
     """A mixed action: pick one of two dials, and turn it. The reward is for both being near zero."""
 

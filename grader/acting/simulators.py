@@ -130,7 +130,8 @@ class RewardSimulator(Simulator):
         self.bonus = optimism * unit
         self.extent = critic.extent.unbind() if critic is not None and wary else None
         if critic is not None:
-            logits = critic.bind()
+            with torch.no_grad():
+                logits = critic.bind()
             self.tail = lambda state: critic.value(logits(state.flatten(0, 1).T)).view(state.shape[:2])
 
     def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:

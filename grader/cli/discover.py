@@ -111,6 +111,12 @@ def _describe_graph(graph: "Graph") -> str:
         notes.setdefault(f"{status} ({note})" if note else status, []).append(f"{cause} -> {effect}")
     if notes:
         lines += ["", *(f"{note}: {_some(edges)}" for note, edges in list(notes.items())[:MAX_NOTES])]
+    idle = [name for name, row in zip(graph.causes, graph.mask, strict=True) if not row.any()]
+    if actions := [name for name in idle if name not in graph.effects]:
+        lines += [
+            "",
+            f"Nothing depends on {_some(actions)}. If it should, check the episodes and the rows' order.",
+        ]
     if len(notes) > MAX_NOTES:
         lines.append(f"The edge table has {len(notes) - MAX_NOTES:,} more notes.")
     return "\n".join(lines)

@@ -1,4 +1,5 @@
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from grader.cli.log_options import add_log_arguments, edges_from_arguments, log_from_arguments
@@ -21,4 +22,4 @@ def run(arguments: Namespace) -> None:
 
     from grader.training.fit import fit
 
-    conclude(fit(log, out=out, require=require, forbid=forbid, **arguments.settings), out)
+    conclude(partial(fit, log, require=require, forbid=forbid, **arguments.settings), out)

@@ -1,5 +1,7 @@
 import re
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,7 @@ def run(arguments: Namespace) -> None:
 
     from grader.training.train import train
 
-    conclude(train(arguments.env, out=out, **arguments.settings), out)
+    conclude(partial(train, arguments.env, **arguments.settings), out)
 
 
 def default_folder(env: str, config: Config) -> Path:
@@ -42,9 +44,14 @@ def default_folder(env: str, config: Config) -> Path:
     return Path("runs") / "-".join(str(part) for part in parts if part)
 
 
-def conclude(agent: Any, out: Path) -> None:
+def conclude(learn: Callable[..., Any], out: Path) -> None:
+    """Run `learn` in the folder, and print what came of it."""
     from pytorch_lightning.utilities import rank_zero_only
 
+    from grader.runs.folder import RunFolder
+
+    stored, agent = RunFolder(out).finished, learn(out=out)
     if agent.summary:
         graph = f"\n{agent.graph}\n" if agent.fitted and len(agent.graph.effects) <= 30 else ""
-        rank_zero_only(print)(f"{graph}\n{describe(agent.summary)}\n{'Report':10}{out / 'report.html'}")
+        note = f"\n\nThese are stored results. To train anew, delete {out} or choose another --out." * stored
+        rank_zero_only(print)(f"{graph}\n{describe(agent.summary)}\n{'Report':10}{out / 'report.html'}{note}")

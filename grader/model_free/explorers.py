@@ -13,9 +13,9 @@ from stable_baselines3.common.logger import Logger
 from torch import Generator, Tensor
 
 from grader.acting.control import Chooser, Situation
+from grader.acting.streams import global_streams
 from grader.agent import Agent
 from grader.model_free import view
-from grader.model_free.streams import global_streams
 from grader.models.features import SPREAD, Features
 from grader.replay import Replay
 from grader.seeds import derive

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 
+from grader.acting.streams import global_streams
 from grader.agent import Agent
 from grader.errors import InputError
 from grader.making import EnvMaker
 from grader.model_free.agent import ModelFreeAgent
 from grader.model_free.algorithms import make_algorithm
-from grader.model_free.streams import global_streams
 from grader.model_free.view import DESIRED, View
 from grader.replay import Replay
 from grader.seeds import derive

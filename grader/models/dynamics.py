@@ -63,7 +63,10 @@ class Dynamics:
         watching = [forecast for forecast, part in zip(forecasts, self.parts, strict=True) if part.watched]
         _, stay, hit, _ = watching[0] if watching else tables
         if len(watching) > 1:
-            stay, hit = (torch.cat([tables[i], networks[i]]).index_select(0, self.restore) for i in (1, 2))
+            stay, hit = (
+                torch.cat(pair)[self.restore]
+                for pair in ((tables.stay, networks.stay), (tables.hit, networks.hit))
+            )
         return Forecast(
             torch.cat([tables.values, networks.values]), stay, hit, larger(tables.novelty, networks.novelty)
         )

@@ -45,17 +45,16 @@ class View:
             model.features.reader(self.used),
             model.mechanisms.bind(self.effects, self.used, self.owner, masks),
         )
-        numbers, categories = (
-            self.numbers and self.numbers.bind(masks),
-            self.categories and self.categories.bind(masks),
-        )
+        numbers = self.numbers.bind(masks) if self.numbers else None
+        categories = self.categories.bind(masks) if self.categories else None
 
         def predict(inputs: Tensor, shown: Tensor | None = None) -> Prediction:
             features = read(inputs)
             outputs = network(features if shown is None else features * shown.index_select(0, self.owner))
             parts = outputs.index_select(0, self.picks).split_with_sizes(self.sizes)
             return Prediction(
-                numbers and numbers(inputs, *parts[:4]), categories and categories(inputs, *parts[-2:])
+                numbers(inputs, *parts[:4]) if numbers else None,
+                categories(inputs, *parts[-2:]) if categories else None,
             )
 
         return predict

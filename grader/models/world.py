@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy.sparse.csgraph import connected_components
 from torch import Generator, Tensor, nn
 
 from grader.factors import Factors
@@ -87,6 +86,8 @@ class WorldModel(nn.Module):
         state = self.factors.state
         bodies = [i for i, factor in enumerate(state) if len(factor.columns) > 1 and not any(factor.levels)]
         for body in bodies:
+            from scipy.sparse.csgraph import connected_components  # slow to import, and seldom needed
+
             others = np.array([other for other in bodies if other != body and mask[other, body]], dtype=int)
             count, group = connected_components(mask[np.ix_(others, others)], directed=False)
             groups = [] if self.joined[body] else [others[group == g].tolist() for g in range(count)]

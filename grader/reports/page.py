@@ -58,6 +58,9 @@ def scale_chart(axes: Axes, key: str, runs: Iterable[Mapping[str, Curve]]) -> No
     """Fit the vertical axis to the measure that is drawn for these runs."""
     if key.startswith("success"):
         axes.set_ylim(-0.04, 1.04)
+    if key == "shd":
+        axes.set_ylim(bottom=-0.04 * max(1, axes.dataLim.y1), top=1.08 * max(1, axes.dataLim.y1))
+        axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     if key == "prediction_error":
         floors = [run["noise_floor"][1][-1] for run in runs if "noise_floor" in run]
         _show_errors(axes, fmean(floors) if floors else None)

@@ -17,6 +17,7 @@ HEADLINES = {
     "success_policy": "success, policy alone",
     "return": "return, test phase",
     "return_train": "return, training phase",
+    "return_policy": "return, policy alone",
     "shd": "wrong edges",
     "f1": "graph F1",
     "prediction_error": "prediction error",
@@ -45,6 +46,12 @@ def write_run_report(folder: Path, summary: Mapping[str, Any] | None = None, out
     """
     summary = read_summary(folder) if summary is None else flatten_summary(summary)
     curves = read_curves(folder)
+    if summary and not summary.get("split"):  # there is only one phase
+        summary, curves = (
+            {k: v for k, v in part.items() if not k.endswith("_train")} for part in (summary, curves)
+        )
+    if "rows" in summary:  # fitted to a log
+        summary = {key: value for key, value in summary.items() if key not in ("mode", "env_steps")}
     graph, truth = (
         Graph.load(path) if path.exists() else None
         for path in (folder / "graph.json", folder / "true_graph.json")
@@ -54,7 +61,7 @@ def write_run_report(folder: Path, summary: Mapping[str, Any] | None = None, out
     episode, config = folder / "episode.gif", folder / "config.yaml"
     page = render(
         "run.html",
-        title=summary.get("env") or folder.resolve().name,
+        title=summary.get("env") or f"Run {folder.resolve().name}",
         details={key: summary[key] for key in ("mode", "split", "method", "seed") if key in summary},
         finished=bool(summary),
         headlines=headlines(summary),
@@ -87,7 +94,11 @@ def _chart(title: str, curves: dict[str, Curve]) -> str:
             )
     scale_chart(axes, next(iter(CHARTS[title])), [curves])
     if len(CHARTS[title]) > 1:
-        axes.legend(fontsize=8, edgecolor="none", framealpha=0.85).set_zorder(10)
+        axes.set_position((0.15, 0.17, 0.81, 0.64))
+        tight = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.0}
+        figure.legend(
+            loc="upper left", bbox_to_anchor=(0.01, 0.92), ncols=3, fontsize=8, frameon=False, **tight
+        )
     return embed_figure(figure)
 
 

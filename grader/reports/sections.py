@@ -31,10 +31,12 @@ class Section(NamedTuple):
 
 def sections(runs: pd.DataFrame, cells: pd.DataFrame) -> list[Section]:
     """Those that have rows."""
-    has_success = cells["success"].notna()
+    says_more = (cells["return"] - cells["success"]).abs().fillna(
+        1
+    ) > 1e-9  # a sparse goal's return is its success
     found = [
-        Section("Success", f"{INTERVALS} {GAP}", _means(cells[has_success], _phases("success"))),
-        Section("Return", f"{INTERVALS} {GAP}", _means(cells[~has_success], _phases("return"))),
+        _scores("success", cells),
+        _scores("return", cells[says_more]),
         Section("Graph, model and time", INTERVALS, _means(cells, MODEL)),
         _target(cells),
         _missing(runs),
@@ -51,8 +53,14 @@ def held_out_section(held_out: Mapping[str, Mapping[str, Any]]) -> Section:
     )
 
 
-def _phases(measure: str) -> dict[str, str]:
-    return {measure: "test phase", f"{measure}_train": "training phase", f"{measure}_gap": "gap"}
+def _scores(measure: str, cells: pd.DataFrame) -> Section:
+    """Without a split there is only one phase."""
+    phases = [f"{measure}_{part}{end}" for part in ("train", "gap") for end in ("", "_low", "_high")]
+    cells = cells.assign(**{name: cells[name].where(cells["split"].astype(bool)) for name in phases})
+    if cells[phases[0]].isna().all():
+        return Section(measure.title(), INTERVALS, _means(cells, {measure: measure}))
+    headings = {measure: "test phase", f"{measure}_train": "training phase", f"{measure}_gap": "gap"}
+    return Section(measure.title(), f"{INTERVALS} {GAP}", _means(cells, headings))
 
 
 def _means(cells: pd.DataFrame, headings: dict[str, str]) -> Rows:

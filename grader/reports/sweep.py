@@ -60,7 +60,8 @@ def _page(root: Path, runs: pd.DataFrame, tables: list[Section]) -> str:
             for method, folders in part.groupby("method", sort=False)["folder"]
         }
         measured = {key for curves in seeds.values() for curve in curves for key in curve}
-        keys = [key for key in CURVES if key in measured and not (key == "return" and "success" in measured)]
+        repeated = {"success_train"} if not split else {"return"} if "success" in measured else set()
+        keys = [key for key in CURVES if key in measured - repeated]
         if "discovery_seconds" in measured:  # an exploration is judged by its model first
             keys.sort(key=lambda key: key not in ("prediction_error", "shd"))
         if charts := {CURVES[key]: _chart(key, seeds, colours) for key in keys[:3]}:
@@ -69,7 +70,12 @@ def _page(root: Path, runs: pd.DataFrame, tables: list[Section]) -> str:
             )
     counts = runs["status"].value_counts().to_dict()
     return render(
-        "sweep.html", title=root.resolve().name, counts=counts, tables=tables, panels=panels, colours=colours
+        "sweep.html",
+        title=f"Sweep {root.resolve().name}",
+        counts=counts,
+        tables=tables,
+        panels=panels,
+        colours=colours,
     )
 
 

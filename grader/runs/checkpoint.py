@@ -18,7 +18,7 @@ from grader.files import write_atomically
 from grader.replay import Replay
 from grader.task import Task
 
-FORMAT, KEY, NAME = 2, "grader", "last.ckpt"
+FORMAT, KEY, NAME = 3, "grader", "last.ckpt"
 
 
 def write(folder: Path, snapshot: Mapping[str, Any]) -> None:

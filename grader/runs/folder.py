@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 from PIL import Image
 
-from grader.config import Config
+from grader.config import Config, refuse_other_run
 from grader.errors import InputError
 from grader.files import write_atomically
 from grader.graph import Graph
@@ -29,18 +28,8 @@ class RunFolder:
 
     def check(self, config: Config) -> None:
         """Refuse a folder that holds anything but this very run."""
-        stored = self.path / "config.yaml"
-        if stored.exists():
-            try:
-                differences = Config.parse(yaml.safe_load(stored.read_bytes())).differences(config)
-            except (yaml.YAMLError, InputError) as error:
-                raise InputError(f"{stored} is not a run's config: {error}") from error
-            if differences:
-                listed = "; ".join(
-                    f"{key} is {old!r} there, {new!r} here" for key, (old, new) in differences.items()
-                )
-                raise InputError(f"{self.path} holds another run ({listed}); choose another --out")
-        elif self.path.exists() and any(not file.name.startswith(".") for file in self.path.iterdir()):
+        refuse_other_run(self.path, config)
+        if not (self.path / "config.yaml").exists() and any(self.path.glob("[!.]*")):
             raise InputError(f"{self.path} is not empty and holds no run; choose another --out")
 
     @contextmanager

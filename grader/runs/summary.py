@@ -42,15 +42,20 @@ def describe(summary: Mapping[str, Any]) -> str:
     if changes := summary.get("changed_at"):
         steps = ", ".join(f"{step:,}" for step in changes)
         lines.append(("Changed", f"some mechanisms learned only from step {steps} on; see --explore.forget"))
-    key, form = ("success", "{:.2f}") if summary.get("success") is not None else ("return", "{:.1f}")
-    if summary.get(key) is not None:
-        phases = {"": "test phase", "_train": "train phase"} if summary["split"] else {"": "agent"}
-        parts = {
-            label: summary.get(key + suffix)
-            for suffix, label in (phases | {"_policy": "policy alone"}).items()
-        }
-        shown = (f"{form.format(value)} ({label})" for label, value in parts.items() if value is not None)
-        lines += [(key.title(), ", ".join(shown)), ("Decision", f"{summary['decision_ms']:.2f} ms")]
+    phases = {"": "test phase", "_train": "train phase"} if summary.get("split") else {"": "agent"}
+    phases |= {"_policy": "policy alone"}
+    for key, form in {"success": ".2f", "return": ".1f"}.items():
+        repeats = key == "return" and summary.get("return") == summary.get("success")
+        if summary.get(key) is not None and not repeats:
+            values = {label: summary.get(key + suffix) for suffix, label in phases.items()}
+            lines.append(
+                (
+                    key.title(),
+                    ", ".join(f"{v:{form}} ({label})" for label, v in values.items() if v is not None),
+                )
+            )
+    if summary.get("decision_ms") is not None:
+        lines.append(("Decision", f"{summary['decision_ms']:.2f} ms"))
     if measures := summary.get("measures"):
         lines.append(("Measures", list_measures(measures)))
     if graph := summary.get("graph"):

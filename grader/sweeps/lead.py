@@ -7,7 +7,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from grader.config import resolve
+from grader.config import refuse_other_run
 from grader.errors import InputError
 from grader.reports.page import number
 from grader.reports.results import Row, read_results, result_row, write_results
@@ -51,12 +51,7 @@ def unfinished(runs: Sequence[Run], out: Path) -> list[Run]:
     if (out / "config.yaml").exists():
         raise InputError(f"{out} holds a single run; choose another --out")
     for run in runs:
-        saved = out / run.name / "config.yaml"
-        if saved.exists() and (changed := resolve(saved, {}).differences(run.config)):
-            listed = "; ".join(
-                f"{key} is {old!r} there and {new!r} now" for key, (old, new) in changed.items()
-            )
-            raise InputError(f"{saved.parent} has other settings ({listed}): choose another --out")
+        refuse_other_run(out / run.name, run.config)
     waiting = [run for run in runs if not (out / run.name / "summary.json").exists()]
     return sorted(waiting, key=lambda run: (run.config.seed, -run.config.steps))
 

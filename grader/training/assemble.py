@@ -1,15 +1,12 @@
-"""From what a user asks for to a `Learner`. Only here is a true graph read: for the oracle, and to score."""
+"""From what a user asks for to a `Learner`."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import replace
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from grader.acting.rewards import RewardFunction
 from grader.agent import Agent
@@ -20,12 +17,13 @@ from grader.imagined import Imagined
 from grader.making import EnvMaker, describe_function, import_function, name_of
 from grader.replay import Replay
 from grader.runs.checkpoint import load, new_agent
-from grader.task import REWARD, TERMINATED, Task, attribute, stages_of
+from grader.task import Task
 from grader.training.explorer import Explorer
 from grader.training.handover import inherit
 from grader.training.learner import Learner
 from grader.training.posterior import Posterior
-from grader.training.yardstick import Yardstick
+from grader.training.truth import true_graph
+from grader.training.yardstick import yardsticks_for
 
 EnvSource = str | Path | Callable[..., Any]
 
@@ -75,37 +73,9 @@ def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) ->
         if agent.task.goals is not None:
             env.reset(seed=config.seed)  # compute_reward may read what reset sets
         agent.attach(env)
-        truth = _true_graph(env, agent.task)
+        truth = true_graph(env, agent.task)
     agent.reward = reward if callable(reward) else import_function(config.reward) if config.reward else None
     return agent, truth
-
-
-def _true_graph(env: Any, task: Task) -> Graph | None:
-    """It speaks of the environment's own factors, which a user may have renamed or regrouped."""
-    if (truth := attribute(env, "true_graph")) is None:
-        return None
-    own = Task.of(env).declared
-    pairs = zip((own.state, own.action), (task.declared.state, task.declared.action), strict=True)
-    names = {
-        a.name: b.name for old, new in pairs for a in old for b in new if set(a.columns) == set(b.columns)
-    }
-    try:
-        if len(names) < len(own.causes.names):
-            raise ValueError("the declared factors group the columns in another way")
-        if (
-            not isinstance(truth, Graph)
-            and np.shape(truth) == (len(names), len(own.state))
-            and np.asarray(truth).dtype.kind != "U"
-        ):
-            truth = Graph.certain(own, np.asarray(truth, dtype=bool))
-        edges = truth.edges if isinstance(truth, Graph) else truth
-        return Graph.certain(
-            task.declared,
-            [(names[c], names[e]) for c, e in edges if e not in (REWARD, TERMINATED) or e in names],
-        )
-    except (KeyError, TypeError, ValueError) as error:
-        warnings.warn(f"true_graph is not used, as it is no graph over the factors: {error!r}", stacklevel=2)
-        return None
 
 
 def assemble(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
@@ -117,7 +87,7 @@ def assemble(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
         dreamer.goal_test = agent.goal_test
         if not (dreamer.knows_reward or dreamer.goal or agent.reward or agent.config.mode == "explore"):
             raise InputError(f"{inside} learned no reward, so give one to train for with --reward")
-        learner.practice = partial(Imagined, dreamer, agent.reward, max_steps=agent.task.time_limit)
+        learner.practice = partial(copy, Imagined(dreamer, agent.reward, max_steps=agent.task.time_limit))
     return learner
 
 
@@ -134,21 +104,6 @@ def _learner_for(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
     if config.mode == "train":
         return Learner(agent, posterior, make, logged, truth)
     return Explorer(agent, posterior, make, logged, yardsticks_for(agent, make, truth))
-
-
-def yardsticks_for(agent: Agent, make: EnvMaker, truth: Graph | None) -> dict[int, Yardstick]:
-    """By the step of an environment from which each holds."""
-    task, rows = agent.task, agent.config.evaluation.rows
-    with closing(make()) as env:
-        floor, stages = attribute(env, "noise_floor"), stages_of(env)
-    if not stages or callable(make.source):
-        return {0: Yardstick(task, make, rows, truth, floor)}
-    yardsticks = {}
-    for step, options in stages.items():
-        staged = replace(make, options={**make.options, **options})
-        with closing(staged()) as env:
-            yardsticks[step] = Yardstick(task, staged, rows, _true_graph(env, task), floor)
-    return yardsticks
 
 
 def posterior_for(agent: Agent, start: Graph | None, truth: Graph | None) -> Posterior:

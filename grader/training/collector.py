@@ -10,6 +10,7 @@ from grader.acting.control import Chooser
 from grader.acting.envs import Separate, open_envs
 from grader.acting.goals import GoalTest
 from grader.acting.rollout import Episode, Move, Rollout
+from grader.acting.streams import global_streams
 from grader.replay import Replay
 from grader.seeds import derive
 from grader.task import Task, stages_of
@@ -86,8 +87,9 @@ class Collector:
         for episode in self.rollout.running.values():
             episode.plan = None  # it was made with an older model
         moves: list[Move] = []
-        while batch := self.rollout.advance(choose, steps - len(moves)):
-            moves += batch
+        with global_streams(seed):
+            while batch := self.rollout.advance(choose, steps - len(moves)):
+                moves += batch
         for move in moves:
             self.taken[move.episode.number % MAX_SLOTS // self.ranks.size] += 1
         ended = {move.episode.number: move.episode.total_reward for move in moves if move.episode.over}

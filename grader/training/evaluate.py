@@ -13,8 +13,8 @@ from grader.errors import InputError, unknown
 from grader.making import EnvMaker, import_function
 from grader.runs.checkpoint import load
 from grader.threads import torch_threads
-from grader.training.assemble import yardsticks_for
 from grader.training.scoring import score
+from grader.training.yardstick import yardsticks_for
 
 
 def evaluate(

@@ -11,6 +11,7 @@ from pytorch_lightning import Callback
 from grader.agent import Agent
 from grader.config import resolve
 from grader.errors import InputError
+from grader.factors import squared
 from grader.graph import Edge
 from grader.logs import READ_OPTIONS, Log, read_log
 from grader.replay import Replay
@@ -50,7 +51,8 @@ def fit(
     if asked.mode == "explore" or asked.method in ("oracle", "offline", "model-free", "random"):
         raise InputError(f"the method {asked.method} needs an environment; use grader {asked.mode}")
     if needless := NEED_ENVIRONMENT & asked.model_fields_set:
-        raise InputError(f"{min(needless)} needs an environment, so fit does not take it; see loop.updates")
+        instead = "; loop.updates sets its length" if "steps" in needless else "; it learns the states alone"
+        raise InputError(f"{min(needless)} needs an environment, so fit does not take it{instead}")
     rules = {
         "graph.require": [*asked.graph.require, *require],
         "graph.forbid": [*asked.graph.forbid, *forbid],
@@ -83,9 +85,8 @@ class _LogLearner(Learner):
             gaps = [guess[:, columns] - steps.targets[:, columns] for guess in (forecast, steps.inputs)]
             if factor.type == "categorical":
                 metric, scores = "error rate", [gap.any(1).mean() for gap in gaps]
-            else:  # in a mixed factor, a wrong category is an error of 1
-                squares = [np.where(factor.levels, gap != 0, gap**2) for gap in gaps]
-                metric, scores = "rmse", [square.mean() ** 0.5 for square in squares]
+            else:
+                metric, scores = "rmse", [squared(gap, factor.levels).mean() ** 0.5 for gap in gaps]
             errors[factor.name] = {"metric": metric, "error": float(scores[0]), "baseline": float(scores[1])}
         return {
             "rows": self.logged_rows + len(steps),

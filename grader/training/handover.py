@@ -34,7 +34,7 @@ def inherit(run: str, task: Task) -> tuple[Replay, Graph]:
         episodes=-1 - np.unique(steps.episodes, return_inverse=True)[1],
     )
     names = states.names | actions.names
-    edges = Graph.from_plain(snapshot["agent"]["graph"]).edges
+    edges = Graph.unpack(snapshot["agent"]["graph"]).edges
     renamed = [(c, e) for cause, effect in edges for c in names.get(cause, ()) for e in names.get(effect, ())]
     return replay, Graph.certain(task.declared, renamed)
 

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from grader.acting.goals import Goal, GoalTest
 from grader.agent import Agent
 from grader.errors import InputError
+from grader.factors import squared
 from grader.graph import Graph
 from grader.making import EnvMaker
 from grader.replay import Replay
@@ -321,8 +322,9 @@ class Learner(lightning.LightningModule):
         columns = slice(self.task.states.width)
         gaps = forecast[:, columns] - steps.targets[:, columns]
         spread = self.agent.model.scale[0, columns, 0].cpu().numpy()
-        squares = (gaps / np.where(spread > 0, spread, 1)) ** 2
-        return float(np.where(self.task.declared.effects.levels, gaps != 0, squares).mean())
+        return float(
+            squared(gaps / np.where(spread > 0, spread, 1), self.task.declared.effects.levels).mean()
+        )
 
     def generator(self, purpose: str, turn: int) -> Generator:
         return Generator(self.device).manual_seed(derive(self.config.seed, purpose, turn, self.ranks.rank))

@@ -14,6 +14,7 @@ from PIL import Image
 from grader.acting.envs import Separate, open_envs
 from grader.acting.rewards import ask_one_reward
 from grader.acting.rollout import Episode, Rollout
+from grader.acting.streams import global_streams
 from grader.agent import Agent
 from grader.making import EnvMaker
 from grader.runs.summary import MEASURE
@@ -56,7 +57,7 @@ def score(
     results = []
     listed = attribute(envs.envs[0], "measures") if isinstance(envs, Separate) else None
     names, given = listed if isinstance(listed, tuple) else (), defaultdict[Episode, float](float)
-    try:
+    with closing(envs), global_streams(derive(seed, phase, ranks.rank)):
         while moves := rollout.advance(timed, envs.size):
             for move in moves:
                 episode, step = move.episode, (move.state, move.action, move.after)
@@ -66,8 +67,6 @@ def score(
                     own = {key: value for key, value in episode.info.items() if key in names}
                     own |= {"given_return": given.pop(episode)} if episode in given else {}
                     results.append((episode.success, episode.total_reward, episode.elapsed, own))
-    finally:
-        envs.close()
     shares = ranks.gather((results, seconds))
     successes, returns, lengths, measures = zip(
         *(result for share, _ in shares for result in share), strict=True

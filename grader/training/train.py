@@ -68,7 +68,7 @@ def run(learner: Learner, out: str | Path | None, callbacks: Sequence[Callback],
         if folder and (snapshot := folder.snapshot()):
             learner.restore(snapshot)
             if folder.finished:
-                say(f"The run in {folder.path} is already finished.")
+                say(f"The run in {folder.path} is already finished, so nothing was trained.")
                 return agent
             say(f"Resuming {folder.path} after round {len(learner.history)} of {learner.schedule.rounds}.")
         say(f"Factors:\n{agent.task.declared.describe()}")

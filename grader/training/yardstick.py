@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,13 +10,15 @@ import numpy as np
 import torch
 
 from grader.agent import Agent
+from grader.factors import squared
 from grader.graph import Graph
 from grader.making import EnvMaker
 from grader.replay import Replay
 from grader.seeds import derive
-from grader.task import Task
+from grader.task import Task, attribute, stages_of
 from grader.training.collector import Collector
 from grader.training.ranks import Ranks
+from grader.training.truth import true_graph
 
 SEED = derive("the same steps for every method and seed")
 STEPS_PER_ENV, MOST_ENVS = 125, 8  # long episodes are cut short, so that the set has several
@@ -47,8 +49,23 @@ class Yardstick:
             return own.collect(max(self.rows, own.rollout.envs.size), random, random, 1, SEED).steps
 
     def error(self, agent: Agent) -> float:
-        """The mean squared error over observed columns, in their own units. A wrong category counts as 1."""
+        """The mean squared error over observed columns, in their own units."""
         columns = slice(self.task.states.width)
         forecast = agent.forecast(torch.tensor(self.steps.inputs, device=agent.device)).cpu().numpy()
         gaps = forecast[:, columns] - self.steps.targets[:, columns]
-        return float(np.where(self.task.declared.effects.levels, gaps != 0, gaps**2).mean())
+        return float(squared(gaps, self.task.declared.effects.levels).mean())
+
+
+def yardsticks_for(agent: Agent, make: EnvMaker, truth: Graph | None) -> dict[int, Yardstick]:
+    """By the step of an environment from which each holds."""
+    task, rows = agent.task, agent.config.evaluation.rows
+    with closing(make()) as env:
+        floor, stages = attribute(env, "noise_floor"), stages_of(env)
+    if not stages or callable(make.source):
+        return {0: Yardstick(task, make, rows, truth, floor)}
+    yardsticks = {}
+    for step, options in stages.items():
+        staged = replace(make, options={**make.options, **options})
+        with closing(staged()) as env:
+            yardsticks[step] = Yardstick(task, staged, rows, true_graph(env, task), floor)
+    return yardsticks

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from toys import QUICK, Cliff, Clock, Corridor, Dial, Point, dial_reward, with_spaces
+from toys import QUICK, Cliff, Clock, Corridor, Dial, Ledge, Point, dial_reward, with_spaces
 
 import grader
 from grader.acting.goals import Goal, GoalTest, stated_goal
@@ -73,6 +73,27 @@ def test_a_reward_behind_a_cliff_is_left_there():
     assert agent.act(1) == 0
     agent.reset()
     assert agent.act(3) == 1
+
+
+def test_a_penalised_ending_is_no_escape_from_the_cost_of_going_on():
+    agent = grader.train(Ledge, steps=300, **QUICK)
+    assert agent.act(3) == -1
+    assert agent.summary["return"] >= -11
+
+
+def test_an_environment_that_draws_from_the_global_generator_repeats_and_leaves_it_alone():
+    before = np.random.get_state()[1].copy()  # noqa: NPY002
+    first = grader.train(Ledge, steps=80, **QUICK)
+    assert np.array_equal(np.random.get_state()[1], before)  # noqa: NPY002
+    np.random.random(1000)  # noqa: NPY002
+    assert np.array_equal(grader.train(Ledge, steps=80, **QUICK).replay.inputs, first.replay.inputs)
+    assert grader.evaluate(first, 10, env=Ledge)["return"] == first.summary["return"]
+
+
+def test_what_reset_returns_is_not_taken_for_an_observation():
+    agent = grader.train(Corridor, steps=0, progress=False, evaluation={"episodes": 0})
+    with pytest.raises(grader.InputError, match="the observation alone"):
+        agent.act(Corridor().reset(seed=0))
 
 
 @pytest.mark.parametrize("terminates", [False, True])

@@ -6,39 +6,60 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LIGHTNING = ("pytorch_lightning", "grader.training", "grader.cli")
-BANNED = {
-    "environments": (
-        "torch",
-        "grader.models",
-        "grader.discovery",
-        "grader.planners",
-        "grader.acting",
-        *LIGHTNING,
-    ),
-    "planners": ("gymnasium", "grader.models", "grader.environments", "grader.acting", *LIGHTNING),
-    "grader/discovery": ("grader.environments", "grader.acting", "grader.models", *LIGHTNING),
-    "grader/models": ("grader.environments", "grader.acting", "grader.planners", *LIGHTNING),
-    "grader/acting": ("grader.environments", "grader.agent", *LIGHTNING),
-    "grader/exploration": ("grader.environments", *LIGHTNING),
-    "grader/training": ("grader.environments", "grader.cli", "grader.sweeps"),
+# Lowest first. A part imports only those before it.
+LAYERS = """
+    errors files seeds threads settings codec factors graph pictures transitions task replay making
+    environments planners discovery configs config models logs acting agent exploration reports runs imagined
+    training model_free sweeps cli
+""".split()  # noqa: SIM905
+# Optional or slow parts, which a lower one loads inside a function when it is asked for them.
+ON_DEMAND = {("graph", "pictures"), ("runs", "model_free"), ("training", "model_free")}
+KNOW_NOTHING_OF = {
+    "environments": {"torch"},
+    "planners": {"gymnasium", "environments", "task"},
+    "discovery": {"planners"},
+    "models": {"planners", "discovery"},
 }
 
 
-@pytest.mark.parametrize("layer", BANNED)
-def test_imports_run_one_way(layer):
-    nodes = [node for file in (ROOT / layer).rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
-    imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    imported |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    assert imported
-    assert not {name for name in imported if name.startswith(BANNED[layer])}
+def imports(part):
+    """The parts and libraries that it imports, each with whether that happens as the module loads."""
+    home = next(folder for folder in (ROOT / "grader", ROOT) if any(folder.glob(f"{part}*")))
+    for file in [*home.glob(f"{part}.py"), *home.glob(f"{part}/*.py")]:
+        tree = ast.parse(file.read_bytes())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for alias in node.names:
+                    name = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+                    yield name.removeprefix("grader.").partition(".")[0], node in tree.body
 
 
-def test_only_assembly_reads_a_true_graph():
+def test_every_part_has_a_layer():
+    parts = {path.stem for path in (ROOT / "grader").glob("[a-z]*")} - {"py"}
+    assert parts | {"environments", "planners", "configs"} == set(LAYERS)
+
+
+@pytest.mark.parametrize("part", LAYERS)
+def test_imports_run_one_way(part):
+    place = LAYERS.index(part)
+    barred = {*LAYERS[place + 1 :], "environments", *KNOW_NOTHING_OF.get(part, ())} - {part}
+    barred |= {"pytorch_lightning"} if place < LAYERS.index("training") else set()
+    found = {name for name, at_load in imports(part) if at_load or (part, name) not in ON_DEMAND}
+    assert not found & barred
+
+
+def test_one_module_alone_reads_a_true_graph():
     readers = {
         file.name for file in (ROOT / "grader").rglob("*.py") if '"true_graph"' in file.read_text("utf-8")
     }
-    assert readers == {"assemble.py"}
+    assert readers == {"truth.py"}
+
+
+def test_evaluating_needs_no_lightning():
+    program = (
+        "import sys, grader; grader.evaluate, grader.load; assert 'pytorch_lightning' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_import_and_help_load_neither_torch_nor_lightning():

@@ -125,7 +125,8 @@ def test_loose_runs_without_success_are_compared_by_return(tmp_path, capsys):
         write_run(tmp_path / str(seed), env="CartPole-v1", split=None, method="grader", seed=seed, **returns)
     printed = report(capsys, tmp_path)
     assert "Success" not in printed
-    assert "CartPole-v1 - grader 2 200 [100, 300] 300 [300, 300] 100 [0, 200]" in printed
+    assert "CartPole-v1 - grader 2 200 [100, 300]" in printed
+    assert "gap" not in printed  # with no split there is one phase
 
 
 def test_loose_runs_with_other_settings_are_not_pooled_as_seeds(tmp_path, capsys):

@@ -1,0 +1,110 @@
+"""Start-up, environments and discovery, for `speed.py`."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import gymnasium
+import pandas as pd
+from discovery import FIRST_SEED, pcmci
+from discovery_systems import random_steps, random_system
+from timing import Row, command, python, seconds
+
+import grader
+from grader.transitions import Transitions
+
+SIZES = {
+    "Unlock": [("size 6", {"size": 6}), ("10", {"size": 10})],
+    "Chemistry": [("nodes 5", {"nodes": 5}), ("20", {"nodes": 20})],
+    "Synthetic": [("states 10", {"states": 10}), ("100", {"states": 100})],
+}
+STEPS = 2000
+
+
+def start_up() -> Iterator[Row]:
+    ours, helped, torch = (
+        median(python(*words)[0] for _ in range(5))
+        for words in (("-c", "import grader"), ("-m", "grader", "--help"), ("-c", "import torch"))
+    )
+    yield Row("`import grader`", python=ours, peer="`import torch`", peer_seconds=torch)
+    yield Row("`grader --help`", command=helped, peer="`import torch`", peer_seconds=torch)
+
+
+def environments() -> Iterator[Row]:
+    """Under random actions, resets included. The command's steps are also encoded and stored."""
+    for name in (*SIZES, "Stack", "Crash", "Traffic"):
+        for size, options in SIZES.get(name, [(None, {})]):
+            task, out = f"grader/{name}-v0", Path(f"{name} {size}")
+            settings = {"evaluation.episodes": 0} | {f"env.{key}": value for key, value in options.items()}
+            command("train", task, method="random", steps=STEPS, out=out, **settings)
+            stored = json.loads((out / "summary.json").read_bytes())["train_seconds"] / STEPS
+            row = Row("a step", name, size, _step_seconds(task, options), stored)
+            if name == "Unlock":
+                theirs = _step_seconds("minigrid:MiniGrid-Unlock-v0", {})
+                row = row._replace(peer="Minigrid's Unlock, which also makes a view", peer_seconds=theirs)
+            yield row
+
+
+def discovery() -> Iterator[Row]:
+    """The command reads a CSV and writes the graph's three files."""
+    for method in ("bayes", "score", "fisherz", "chisq", "gsq", "rcit", "kci"):
+        for size, rows in (("rows 350", 350), ("3,500", 3500)):
+            data, truth = random_system("sigmoid", rows, FIRST_SEED)
+            row = _discover(data, truth, method, "12 factors", size)
+            yield (
+                row._replace(peer="PCMCI", peer_seconds=seconds(partial(pcmci, data)))
+                if method == "bayes"
+                else row
+            )
+    for method in ("bayes", "score"):
+        for name, rows in (("Chemistry", 3000), ("Synthetic", 2000)):
+            for size, options in SIZES[name]:
+                case = random_steps(
+                    f"grader/{name}-v0", rows, FIRST_SEED, structure_seed=FIRST_SEED, **options
+                )
+                yield _discover(*case, method, f"{name}, {rows:,} rows", size)
+        for size, rows in (("rows 100,000", 100_000), ("1,000,000", 1_000_000)):
+            yield _discover(
+                *random_system("sigmoid", rows, FIRST_SEED, states=18), method, "20 factors", size, True
+            )
+
+
+def _step_seconds(task: str, options: dict[str, Any]) -> float:
+    with gymnasium.make(task, **options) as env:
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        actions = [env.action_space.sample() for _ in range(STEPS)]
+        start = perf_counter()
+        for action in actions:
+            if any(env.step(action)[2:4]):
+                env.reset()
+        return (perf_counter() - start) / STEPS
+
+
+def _discover(data: Transitions, truth: set, method: str, system: str, size: str, peak: bool = False) -> Row:
+
+    causes, width, columns = data.factors.causes, data.factors.state_width, {}
+    names = [f"{causes.names[owner]}_{column}" for column, owner in enumerate(causes.owner)]
+    for column, (name, levels) in enumerate(zip(names, causes.levels, strict=True)):
+        kind = int if levels else float
+        columns[name] = data.inputs[:, column].astype(kind)
+        if column < width:
+            columns[f"next_{name}"] = data.targets[:, column].astype(kind)
+    log, groups = (
+        pd.DataFrame(columns),
+        [
+            f"{name}={'+'.join(names[c] for c in own)}"
+            for name, own in zip(causes.names, causes.columns, strict=True)
+        ],
+    )
+    log.to_csv("log.csv", index=False, float_format="%.6f")
+    count, graphs = len(data.factors.state), []
+    options = {"state": ",".join(groups[:count]), "action": ",".join(groups[count:]), "method": method}
+    spent = seconds(lambda: graphs.append(grader.discover(log, next_state="next_{}", **options)), 3)
+    typed, gigabytes = command("discover", "log.csv", "--next-state", "next_{}", "--overwrite", **options)
+    note = f"F1 {graphs[0].compare(truth)['f1']:.2f}" + f", {gigabytes:.1f} GB" * peak
+    return Row(f"discovery, `{method}`", system, size, spent, typed, note=note)
