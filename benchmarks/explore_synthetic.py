@@ -3,7 +3,6 @@
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import process_time
 from typing import Any
 
 import gymnasium
@@ -46,7 +45,7 @@ def rivals() -> None:
 
     methods = "causal", "causal-half", *RIVALS
     table = ledger("explore_rivals", measure, seed=SEEDS, states=(10, 50), kind=KINDS, method=methods)
-    for column in ("excess", "f1", "discovery_share"):
+    for column in ("excess", "f1"):
         show(table.pivot_table(column, "method", ["states", "kind"], sort=False).rename_axis(column))
     show(table.groupby(["states", "kind"]).noise_floor.mean())
 
@@ -71,25 +70,23 @@ def selections() -> None:
 
     def measure(seed: int, rows: str) -> dict[str, Any]:
         (method, kind), agent, truth = rows.split(), dense(seed), system(seed).true_graph
-        steps, start = agent.replay, process_time()
+        steps = agent.replay
         if kind != "none":
             tensors = tuple(torch.tensor(part.T).float() for part in (steps.inputs, steps.targets))
             losses = RowLosses(agent.view(), agent.config.model.loss)
             steps = steps.take(
                 select(kind, 350, losses, tensors, torch.Generator().manual_seed(seed)).numpy()
             )
-        choosing, data = process_time() - start, steps.transitions(agent.task.factors).select(truth.causes)
+        data = steps.transitions(agent.task.factors).select(truth.causes)
         graph = find_graph(data, DiscoverySettings(method=method, max_rows=700, sceptical=False), seed=seed)
         present, absent = graph.evidence[truth.mask], graph.evidence[~truth.mask]
         return graph.compare(truth) | {
             "auc": mannwhitneyu(present, absent).statistic / present.size / absent.size,
-            "choosing_seconds": choosing,
-            "seconds": process_time() - start,
         }
 
     names = "bayes none", *(f"kci {kind}" for kind in ("gradient", "uniform", "k-centre", "hardest", "none"))
     table = ledger("explore_selections", measure, seed=range(2), rows=names)
-    show(table.groupby("rows", sort=False)[["auc", "precision", "f1", "choosing_seconds", "seconds"]].mean())
+    show(table.groupby("rows", sort=False)[["auc", "precision", "f1"]].mean())
 
 
 def xi() -> None:

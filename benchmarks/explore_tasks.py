@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 import pandas as pd
-from ledger import explore, figures, ledger, main, show
+from ledger import explore, figures, ledger, main, show, timings
 
 import grader
 from grader.config import METHODS
@@ -32,7 +32,7 @@ def unlock() -> None:
 
     trials = "iid planner", "spurious planner", "composition planner", "spurious learned", "spurious random"
     table = ledger("explore_unlock", measure, seed=range(5), trial=trials)
-    show(table.groupby("trial", sort=False)[["success", "f1", "discovery_share"]].mean())
+    show(table.groupby("trial", sort=False)[["success", "f1"]].mean())
 
 
 def lights() -> None:
@@ -67,7 +67,7 @@ def lights() -> None:
     controllers = "actuated", *timings, *planned, "inside DQN", "real DQN", "real grader"
     table = ledger("explore_traffic", measure, seed=SEEDS, controller=controllers)
     means = table.groupby("controller", sort=False).mean()
-    for columns in (*(means.filter(like=f"{aim}/") for aim in AIMS), ["prediction_error", "discovery_share"]):
+    for columns in (*(means.filter(like=f"{aim}/") for aim in AIMS), ["prediction_error"]):
         show(means[list(columns)].dropna(how="all"))
 
 
@@ -107,11 +107,25 @@ def mujoco() -> None:
         env=BODIES,
         method=("causal", "causal-half", "curiosity", "random actions"),
     )
-    show(
-        table.groupby(["env", "method"], sort=False)[
-            ["prediction_error", "return", "edges", "discovery_share"]
-        ].mean()
-    )
+    show(table.groupby(["env", "method"], sort=False)[["prediction_error", "return", "edges"]].mean())
+
+
+def shares() -> None:
+    """Discovery's share of the time of one default exploration."""
+    systems = {
+        f"{kind} {states}": (f"synthetic-{kind}", {"env.states": states})
+        for states in (10, 50)
+        for kind in ("linear", "nonlinear")
+    }
+    systems |= {name: (name, {}) for name in ("unlock", "traffic")}
+    systems |= {name: (name, {"steps": 8000}) for name in BODIES}
+
+    def measure(system: str) -> dict[str, Any]:
+        env, settings = systems[system]
+        return timings(explore(env, **settings, **{"evaluation.episodes": 0})[1])
+
+    explore("synthetic-linear", steps=80)  # imports
+    show(ledger("explore_shares", measure, system=systems))
 
 
 def humanoid() -> None:
@@ -121,10 +135,14 @@ def humanoid() -> None:
         with TemporaryDirectory() as run:
             history = explore("Humanoid-v5", seed=seed, steps=1000, out=run)[1]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        return figures(history) | {"first_error": history.prediction_error[0], "peak_gb": peak}
+        return (
+            figures(history)
+            | timings(history)
+            | {"first_error": history.prediction_error[0], "peak_gb": peak}
+        )
 
     show(ledger("explore_humanoid", measure, seed=[0]))
 
 
 if __name__ == "__main__":
-    main(__doc__, unlock, lights, mujoco, humanoid)
+    main(__doc__, unlock, lights, mujoco, shares, humanoid)

@@ -43,10 +43,13 @@ def explore(env: str, **settings: Any) -> tuple[grader.Agent, pd.DataFrame]:
 def figures(history: pd.DataFrame) -> dict[str, Any]:
     last = history.iloc[-1]
     return last.filter(["prediction_error", "noise_floor", "f1", "edges", "success", "return"]).to_dict() | {
-        "seconds": last.train_seconds,
-        "discovery_share": last.discovery_seconds / last.train_seconds,
         "columns_forgotten": history.filter(["changed_columns"]).sum().sum(),
     }
+
+
+def timings(history: pd.DataFrame) -> dict[str, float]:
+    last = history.iloc[-1]
+    return {"seconds": last.train_seconds, "discovery_share": last.discovery_seconds / last.train_seconds}
 
 
 def main(description: str | None, *jobs: Callable[[], None]) -> None:

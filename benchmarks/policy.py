@@ -19,8 +19,8 @@ def cost() -> None:
 
     seconds("unlock", 0, True, steps=80)  # imports
     for preset, seeds in {
-        "unlock": range(10, 15),
-        "stack": range(10, 12),
+        "unlock": range(10, 12),
+        "stack": [10],
         "chemistry": [10],
         "crash": [20],
     }.items():

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import Callback
-from timing import LOOK_UPS, PRODUCTS, Row, against_products, command, seconds
+from timing import LOOK_UPS, PRODUCTS, Row, against_products, command, seconds, settle
 
 import grader
 from grader.acting.control import Planning
@@ -26,7 +26,7 @@ from grader.training.train import run
 QUIET = {"evaluation.episodes": 0, "steps": 1000}
 EXPLORING = {"mode": "explore", "env.kind": "nonlinear"}
 SYSTEMS = {
-    "Unlock": ("unlock", {"size 6": {}, "10": {"env.size": 10}}),
+    "Unlock": ("unlock", {"size 6": {"steps": 8000}, "10": {"steps": 8000, "env.size": 10}}),
     "Chemistry": ("chemistry", {"nodes 5": {}, "20": {"env.nodes": 20}}),
     "Synthetic": ("synthetic-nonlinear", {"states 10": EXPLORING, "100": EXPLORING | {"env.states": 100}}),
     "Crash": (
@@ -41,11 +41,6 @@ PLANNERS = {
     "Crash": ["mppi"],
 }
 UPDATES, EPISODES, BATCH = 100, 5, 16
-
-
-def settle(observation: Any, action: Any, after: Any) -> Any:
-    """Something for an agent that explored Synthetic to plan for."""
-    return -after.square().sum(1)
 
 
 def agents() -> Iterator[Row]:
@@ -87,7 +82,7 @@ def _jobs(system: str, preset: str, settings: dict[str, Any], folder: Path) -> I
     spent, (typed, _) = perf_counter() - start, command("train", preset, out=f"{folder} typed", **settings)
     yield Row(f"training, {settings['steps']:,} steps", python=spent, command=typed)
     yield _update(folder)
-    reward = {"reward": f"{__name__}:settle"} if agent.aimless else {}
+    reward = {"reward": "timing:settle"} if agent.aimless else {}
     if reward:
         agent.seek(settle)
     for name in PLANNERS[system]:

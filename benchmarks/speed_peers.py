@@ -1,4 +1,4 @@
-"""Pendulum beside pytorch-mppi and Stable-Baselines3's SAC, and Chemistry beside stated times, for `speed.py`."""
+"""Pendulum beside pytorch-mppi and SAC, and Chemistry beside its authors' times, for `speed.py`."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -69,7 +69,7 @@ def peers() -> Iterator[Row]:
 
 
 def _planning(agent: grader.Agent) -> Iterator[Row]:
-    """pytorch-mppi's noise and temperature are tuned on other episodes, and it has its faster sample count."""
+    """pytorch-mppi's noise and temperature are tuned on other episodes. Its 32 samples favour its time."""
     tuned = max(
         product((1.0, 2.0), (0.1, 1.0)), key=lambda each: _play(*_mppi(agent, 32, *each), range(100, 103))[0]
     )

@@ -25,6 +25,11 @@ class Row(NamedTuple):
     note: str | None = None
 
 
+def settle(observation: Any, action: Any, after: Any) -> Any:
+    """Something for an agent that explored Synthetic to plan for. Here, it costs a command no imports."""
+    return -after.square().sum(1)
+
+
 def seconds(job: Callable[[], Any], budget: float = 1.0) -> float:
     """The median of as many calls as fit in the budget. The first counts only if it is the only one."""
     times: list[float] = []

@@ -18,7 +18,7 @@ Wiring = tuple[Callable[[], list[Tensor]], Callable[[list[Tensor], Tensor], Tens
 
 LAYERS = ("first", "first_bias", "second", "second_bias", "last", "last_bias", "linear")
 UNITS_PER_GROUP = 12
-MANY_FEATURES = 128  # with more, each effect fetches its parents' features instead of masking all
+MANY_FEATURES = 80  # with more, and at most half of them a parent's, each effect fetches its own
 ANY, SHARED = -1, -2  # in place of a group: no restriction; only the causes that are in no group
 
 
@@ -120,8 +120,9 @@ class Perceptrons(Mechanisms):
         gate, parents = mask.index_select(1, owner), None
         for_each_row = gate.shape[2] > 1
         dense = used is not None and not for_each_row and bool(gate.all())
-        if used is not None and len(used) > MANY_FEATURES and not (for_each_row or dense):
-            gate, parents = gate.topk(max(1, int(gate.sum(1).max())), 1)
+        many = used is not None and len(used) > MANY_FEATURES and not for_each_row
+        if used is not None and many and 2 * (most := int(gate.sum(1).max())) <= len(used):
+            gate, parents = gate.topk(max(1, most), 1)
             owner, used = owner[parents.mT], used[parents.mT][:, None]
             parents = parents[..., 0].repeat_interleave(members, 0)
         elif used is not None and len(used) == self.first.shape[3]:
