@@ -10,11 +10,6 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["PYTHONPATH"] = os.pathsep.join(
-    [*sys.path[:1], os.environ.get("PYTHONPATH", "")]
-)  # for the commands
-
 import pandas as pd
 from speed_agents import agents, memory
 from speed_basics import discovery, environments, start_up
@@ -81,6 +76,9 @@ if __name__ == "__main__":
     parser.add_argument(
         "--only", nargs="*", choices=SECTIONS, default=SECTIONS, help="none: print the last table"
     )
+    if os.environ.get("OMP_NUM_THREADS") != "1":
+        parser.error("set OMP_NUM_THREADS=1, so that every library has one thread")
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # the commands import `timing` too
     for name in parser.parse_args().only:
         measure(name)
     print(table(pd.read_csv(RESULTS, dtype={"size": str})))
