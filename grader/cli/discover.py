@@ -1,10 +1,12 @@
 """`grader discover`: the causal graph of a log, or a saved graph under another threshold."""
 
 from argparse import ArgumentParser, Namespace
+from importlib import import_module
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+from grader.cli.imports import lasting
 from grader.cli.log_options import add_log_arguments, edges_from_arguments, log_from_arguments
 from grader.discovery.settings import DiscoverySettings
 from grader.errors import InputError
@@ -51,6 +53,8 @@ def run(arguments: Namespace) -> None:
         require, forbid = edges_from_arguments(arguments)
         log = log_from_arguments(arguments)
         print(_describe_log(log), end="\n\n", flush=True)
+        with lasting():
+            import_module("grader.discovery.search")
         graph = graph_of(
             log, settings, seed=arguments.seed, require=require, forbid=forbid, device=arguments.device
         )

@@ -1,6 +1,7 @@
 import json
 from argparse import ArgumentParser, Namespace
 
+from grader.cli.imports import lasting
 from grader.runs.summary import list_measures
 
 
@@ -19,7 +20,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from grader.training.evaluate import evaluate
+    with lasting():
+        from grader.training.evaluate import evaluate
 
     options = {
         "phase": arguments.phase,

@@ -2,6 +2,7 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
+from grader.cli.imports import lasting
 from grader.cli.log_options import add_log_arguments, edges_from_arguments, log_from_arguments
 from grader.cli.train import conclude
 from grader.config import resolve
@@ -20,6 +21,7 @@ def run(arguments: Namespace) -> None:
     if log.dropped:
         print(f"Dropped {log.dropped:,} steps with an empty or infinite value.")
 
-    from grader.training.fit import fit
+    with lasting():
+        from grader.training.fit import fit
 
     conclude(partial(fit, log, require=require, forbid=forbid, **arguments.settings), out)

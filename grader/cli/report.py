@@ -4,6 +4,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from grader.cli.imports import lasting
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", type=Path, help="a run, a sweep, a folder of runs, or a sweep's results.csv")
@@ -23,7 +25,8 @@ def run(arguments: Namespace) -> None:
 
 
 def show_report(path: Path, out: Path | None = None, form: str = "terminal") -> None:
-    from grader.reports.sweep import FILES, write_report
+    with lasting():
+        from grader.reports.sweep import FILES, write_report
 
     out = out or (path.parent if path.is_file() else path)
     print(write_report(path, out)[form], end="\n" if form == "terminal" else "", flush=True)

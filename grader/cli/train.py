@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from grader.cli.imports import lasting
 from grader.config import Config, presets, resolve
 from grader.runs.summary import describe
 
@@ -21,7 +22,8 @@ def run(arguments: Namespace) -> None:
     config = resolve(arguments.env, arguments.settings)  # a mistake is reported before torch loads
     out = arguments.out or default_folder(arguments.env, config)
 
-    from grader.training.train import train
+    with lasting():
+        from grader.training.train import train
 
     conclude(partial(train, arguments.env, **arguments.settings), out)
 
