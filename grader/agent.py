@@ -196,7 +196,11 @@ class Agent(nn.Module):
             raise InputError("this agent learned no reward: pass goal= to act, or reward= to grader.load")
         searching = isinstance(self.planning.planner, Search)
         solves = self.config.planner.value or self.config.mode == "explore"
-        living = living_bonus(self.task, self.replay, self.reward) if self.config.mode == "train" else 0.0
+        living = (
+            living_bonus(self.task, self.replay, self.reward, self.device)
+            if self.config.mode == "train"
+            else 0.0
+        )
         if solves and searching and self.task.goals is None and is_small(self.task):
             return TabularSimulator(
                 self.task,

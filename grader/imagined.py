@@ -1,5 +1,6 @@
 """A run's world model as a Gymnasium environment."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from grader.acting.rewards import RewardFunction, ask_one_reward
 from grader.agent import Agent
 from grader.errors import InputError
 from grader.factors import squared
+from grader.models.view import Predictor
 from grader.runs.checkpoint import load
 from grader.task import ACHIEVED
 
@@ -67,8 +69,12 @@ class Imagined(gymnasium.Env):
         if len(self._endings) < len(rows):
             self._endings = {}
         self._view = agent.view()
-        with torch.no_grad():
-            self._predict = self._view.bind()
+
+    @cached_property
+    @torch.no_grad()
+    def _predict(self) -> Predictor:
+        """Made at the first step, so that until then the environment can be copied and pickled."""
+        return self._view.bind()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

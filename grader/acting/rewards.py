@@ -32,12 +32,14 @@ def ask_reward(task: Task, reward: RewardFunction, state: Tensor, action: Tensor
     return rewards.flatten()
 
 
+@torch.no_grad()
 def ask_one_reward(task: Task, reward: RewardFunction, *step: np.ndarray) -> float:
     """For one state row, action row and next state row."""
     return float(ask_reward(task, reward, *(torch.tensor(row[:, None]).float() for row in step)))
 
 
-def living_bonus(task: Task, replay: Replay, reward: RewardFunction | None) -> float:
+@torch.no_grad()
+def living_bonus(task: Task, replay: Replay, reward: RewardFunction | None, device: torch.device) -> float:
     """What to add to every reward, so that a penalised ending is no escape from the cost of going on.
 
     A value looks past the time limit, where enough small costs outweigh any penalty. So if endings pay less
@@ -48,7 +50,9 @@ def living_bonus(task: Task, replay: Replay, reward: RewardFunction | None) -> f
     if ended.all() or not ended.any():
         return 0.0
     if reward is not None:
-        inputs, after = (torch.tensor(rows.T).float() for rows in (steps.inputs, steps.targets))
-        paid = ask_reward(task, reward, inputs, inputs[task.factors.state_width :], after).numpy()
+        inputs, after = (
+            torch.tensor(rows.T, device=device).float() for rows in (steps.inputs, steps.targets)
+        )
+        paid = ask_reward(task, reward, inputs, inputs[task.factors.state_width :], after).cpu().numpy()
     penalised = np.quantile(paid[ended], 1 - RARELY) < np.quantile(paid[~ended], RARELY)
     return max(0.0, -float(paid[~ended].mean())) if penalised else 0.0

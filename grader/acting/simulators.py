@@ -55,10 +55,10 @@ class Simulator:
         self.ending = torch.ones(int(self.can_end), 1, dtype=torch.long, device=self.device)
         self.columns = self.dynamics.columns[self.dynamics.columns < self.width]
         # Where each column of the next state lies, in the forecast followed by the present state.
-        self.forecasts = self.dynamics.columns.tolist()
-        sources = [[*self.forecasts, *range(self.width)].index(column) for column in range(self.width)]
+        self.places = places = {column: at for at, column in enumerate(self.dynamics.columns.tolist())}
+        sources = [places.get(column, len(places) + column) for column in range(self.width)]
         self.sources = self.columns.new_tensor(sources)
-        self.in_order = self.forecasts[: self.width] == list(range(self.width))
+        self.in_order = list(places)[: self.width] == list(range(self.width))
         self.categorical = bool(factors.effects.levels[self.columns.tolist()].all())
         self.ranged = self.columns.new_tensor(
             [c for c in self.columns.tolist() if not factors.effects.levels[c]]
@@ -67,6 +67,9 @@ class Simulator:
 
     def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
         """The planner's start for [problems, columns] of states and goals, and its `step`."""
+        return states, self.step
+
+    def step(self, state: Tensor, action: Tensor) -> Step:
         raise NotImplementedError
 
     def identify(self, state: Tensor) -> Tensor:
@@ -74,7 +77,7 @@ class Simulator:
 
     def likeliest(self, states: Tensor, actions: Tensor) -> np.ndarray:
         """The next state for each of [rows, columns]."""
-        aims = states.new_zeros(len(self.dynamics.restore), len(states), dtype=torch.long)
+        aims = states.new_zeros(len(self.dynamics.watched), len(states), dtype=torch.long)
         return self.advance(states.T, actions.T, aims)[0].T.cpu().numpy()
 
     def advance(self, state: Tensor, action: Tensor, aims: Tensor | None = None) -> tuple[Tensor, Forecast]:
@@ -134,14 +137,11 @@ class RewardSimulator(Simulator):
                 logits = critic.bind()
             self.tail = lambda state: critic.value(logits(state.flatten(0, 1).T)).view(state.shape[:2])
 
-    def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
-        return states, self.step
-
     def step(self, state: Tensor, action: Tensor) -> Step:
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
         after, forecast = self.advance(state, action)
         if self.reward is None:
-            reward = forecast.values[self.forecasts.index(self.width)]
+            reward = forecast.values[self.places[self.width]]
         else:
             reward = ask_reward(self.task, self.reward, state, action, after)
         if self.living:

@@ -1,7 +1,5 @@
 """The explorer that plans towards what the model is unsure of."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Generator, Tensor
 
@@ -28,9 +26,6 @@ class CuriousSimulator(Simulator):
         self.coverage = self.uncertainty = None
         if self.tabulates and not self.dynamics.tabulated:
             self.uncertainty = Uncertainty(model, agent.effects, visited.T.float(), generator)
-
-    def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
-        return states, self.step
 
     def step(self, state: Tensor, action: Tensor) -> Step:
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T

@@ -46,7 +46,7 @@ class Dynamics:
         self.parts: list[_Tables | _Networks] = []
         self.parts += [_Tables(model, small, watched, visited)] if small else []
         self.parts += [_Networks(model, large, watched, visited is not None)] if large else []
-        self.tabulated = not large
+        self.tabulated, self.watched = not large, watched
         self.columns = torch.cat([part.columns for part in self.parts])
         order = [column for part in self.parts for column in part.watched]
         self.restore = torch.tensor(
@@ -86,10 +86,10 @@ class _Part:
 
 class _Networks(_Part):
     def __init__(self, model: WorldModel, effects: list[int], watched: Sequence[int], curious: bool) -> None:
-        self.view = View(model, effects)
-        super().__init__(self.view.columns, watched)
-        self.predict = self.view.bind()
-        self.places = self.places - self.view.split
+        view = View(model, effects)
+        super().__init__(view.columns, watched)
+        self.predict = view.bind()
+        self.places = self.places - view.split
         self.curious = curious and model.members > 1
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> Forecast:

@@ -16,6 +16,7 @@ Network = Callable[[Tensor], Tensor]
 # A function that fetches the weights, and the network as a function of them and the features.
 Wiring = tuple[Callable[[], list[Tensor]], Callable[[list[Tensor], Tensor], Tensor]]
 
+# As `Perceptrons.wire` unpacks them.
 LAYERS = ("first", "first_bias", "second", "second_bias", "last", "last_bias", "linear")
 UNITS_PER_GROUP = 12
 MANY_FEATURES = 80  # with more, and at most half of them a parent's, each effect fetches its own

@@ -30,6 +30,10 @@ class Observed(NamedTuple):
         known = None if self.known is None else self.known[:, rows]
         return type(self)(self.values.index_select(1, rows), known)
 
+    def checked(self) -> Self:
+        """The same, with no mask if all are known."""
+        return self._replace(known=None) if self.known is not None and self.known.all() else self
+
     def where_known(self, terms: Tensor) -> Tensor:
         return terms if self.known is None else terms * self.known
 
@@ -39,12 +43,12 @@ class Units(NamedTuple):
 
     scale: Tensor  # 0 for a constant
     divisor: Tensor  # 1 for a constant
-    varies: Tensor | None  # None if all do
+    varies: Tensor | None  # None if all are known to
 
     @classmethod
     def of(cls, scale: Tensor) -> Self:
         varies = scale > 0
-        return cls(scale, scale.where(varies, 1), None if varies.all() else varies.float())
+        return cls(scale, scale.where(varies, 1), None if scale.is_cpu and varies.all() else varies.float())
 
 
 class Numbers(NamedTuple):

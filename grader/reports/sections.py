@@ -31,9 +31,8 @@ class Section(NamedTuple):
 
 def sections(runs: pd.DataFrame, cells: pd.DataFrame) -> list[Section]:
     """Those that have rows."""
-    says_more = (cells["return"] - cells["success"]).abs().fillna(
-        1
-    ) > 1e-9  # a sparse goal's return is its success
+    # The return of a sparse goal is its success.
+    says_more = (cells["return"] - cells["success"]).abs().fillna(1) > 1e-9
     found = [
         _scores("success", cells),
         _scores("return", cells[says_more]),

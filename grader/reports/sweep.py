@@ -60,7 +60,8 @@ def _page(root: Path, runs: pd.DataFrame, tables: list[Section]) -> str:
             for method, folders in part.groupby("method", sort=False)["folder"]
         }
         measured = {key for curves in seeds.values() for curve in curves for key in curve}
-        repeated = {"success_train"} if not split else {"return"} if "success" in measured else set()
+        repeated = set() if split else {"success_train"}
+        repeated |= {"return"} if part["return"].equals(part["success"]) else set()
         keys = [key for key in CURVES if key in measured - repeated]
         if "discovery_seconds" in measured:  # an exploration is judged by its model first
             keys.sort(key=lambda key: key not in ("prediction_error", "shd"))

@@ -46,10 +46,7 @@ class Bound:
         self.under_graph = agent.view()
         self.under_posterior = View(agent.model, agent.effects, free | posterior.required)
         self.predict = self.under_graph.bind()
-        self.seen = [
-            part._replace(known=None) if part.known is not None and part.known.all() else part
-            for part in self.under_graph.observed(self.targets.T)
-        ]
+        self.seen = [part.checked() for part in self.under_graph.observed(self.targets.T)]
         self.emphasis = self._emphasis()
         self.cumulative = self.emphasis.double().cumsum(0)
         # Once the model stops erring on fresh steps, hiding would only cost it rows.
@@ -84,10 +81,8 @@ class Bound:
         """A Monte Carlo estimate, with a graph drawn from q for each row."""
         size = max(1, min(samples, MASK_ENTRIES // self.agent.model.mask.numel()))
         rows = torch.randint(self.rows, (size,), generator=generator, device=self.inputs.device)
-        predict, (inputs, seen) = (
-            self.under_posterior.bind(sample_masks(self.probability, size, generator)),
-            self._batch(rows),
-        )
+        predict = self.under_posterior.bind(sample_masks(self.probability, size, generator))
+        inputs, seen = self._batch(rows)
         likelihood = predict(inputs).log_likelihood(seen).sum(1).mean()
         terms = {"log_likelihood": float(likelihood), "kl": float(self._kl())}
         if self.lessons:

@@ -45,7 +45,8 @@ class Collector:
         rewarded: bool = True,
     ) -> None:
         self.task, self.seed, self.ranks = task, seed, ranks
-        envs = open_envs(make, max(1, ranks.count(count)), task.actions.decode(task.actions.low))
+        with global_streams(derive(seed, "making", ranks.rank)):
+            envs = open_envs(make, max(1, ranks.count(count)), task.actions.decode(task.actions.low))
         self.started = [saved.get(self._in_run(slot), {}).get("started", 0) for slot in range(envs.size)]
         self.taken = [saved.get(self._in_run(slot), {}).get("steps", 0) for slot in range(envs.size)]
         self.rollout = Rollout(
@@ -87,7 +88,7 @@ class Collector:
         for episode in self.rollout.running.values():
             episode.plan = None  # it was made with an older model
         moves: list[Move] = []
-        with global_streams(seed):
+        with global_streams(derive(seed, "global")):
             while batch := self.rollout.advance(choose, steps - len(moves)):
                 moves += batch
         for move in moves:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from grader.agent import Agent
 from grader.replay import Replay
@@ -29,7 +29,7 @@ POOR_FIT = 0.5  # a share of variance
 
 def descend(learner: "Learner", turn: int, backups: Backups | None) -> dict[str, float]:
     """Returns the bound's terms afterwards."""
-    agent, schedule, settings, device = learner.agent, learner.schedule, learner.config.model, learner.device
+    agent, schedule, settings = learner.agent, learner.schedule, learner.config.model
     replay = learner.training_rows(turn)
     relaxed = learner.posterior.logits is not None and turn <= schedule.last_graph_turn
     lessons = _prepare(agent, replay, learner.imagined, turn)
@@ -63,7 +63,7 @@ def descend(learner: "Learner", turn: int, backups: Backups | None) -> dict[str,
     ranks.average([*weights, *(moment for moment in moments if moment.dim())])
     if turn == schedule.rounds // 2:  # by now, a poor fit means that parents kept apart act together
         agent.model.join(bound.unexplained() > POOR_FIT)
-    return bound.terms(Generator(device).manual_seed(derive(agent.config.seed, "bound", turn)))
+    return bound.terms(learner.shared_generator("bound", turn))
 
 
 def _step(learner: "Learner", optimizer: Any, loss: Tensor, through_lightning: bool) -> None:

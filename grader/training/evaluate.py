@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from grader.acting.rewards import RewardFunction
+from grader.acting.streams import global_streams
 from grader.agent import Agent
 from grader.errors import InputError, unknown
 from grader.making import EnvMaker, import_function
 from grader.runs.checkpoint import load
+from grader.seeds import derive
 from grader.threads import torch_threads
 from grader.training.scoring import score
 from grader.training.yardstick import yardsticks_for
@@ -50,11 +52,11 @@ def evaluate(
         agent = copy(agent)  # the caller's agent keeps its own aim
         agent.seek(reward if callable(reward) else import_function(reward))
     make = EnvMaker(source, config.env, split or config.split)
-    with closing(make(phase)) as sample:
-        sample.reset(seed=config.seed)  # compute_reward may read what reset sets
-        agent.attach(sample)
-    with torch_threads(config.threads):
-        seed = config.seed if seed is None else seed
+    seed = config.seed if seed is None else seed
+    with torch_threads(config.threads), global_streams(derive(seed, "global")):
+        with closing(make(phase)) as sample:
+            sample.reset(seed=config.seed)  # compute_reward may read what reset sets
+            agent.attach(sample)
         result = {} if agent.aimless else score(agent, make, phase, episodes, seed, plan)
         if config.mode == "explore":
             stages = yardsticks_for(agent, make, None)

@@ -25,7 +25,7 @@ from grader.training.posterior import FEWEST_ROWS, Posterior
 from grader.training.yardstick import Yardstick
 
 HELD_OUT_TURN, MOST_HELD_OUT = 10, 1024  # every tenth step is held out
-GROWTH = 4  # the graph is updated whenever the data has grown by this much, and once near the end
+EXPLORED_GROWTH = 4  # the graph is updated whenever the data has grown by this much, and once near the end
 
 
 class Explorer(Learner):
@@ -105,7 +105,7 @@ class Explorer(Learner):
             updates, rate = self.schedule.updates_in(turn), self.config.model.learning_rate
             rates = [rate * self.schedule.pace(turn, done / updates) for done in range(updates)]
             masked.learn(
-                self._tensors(self._valid(held_out=False)), rates, self._shared_generator("mask", turn)
+                self._tensors(self._valid(held_out=False)), rates, self.shared_generator("mask", turn)
             )
         super().update_graph(turn)
 
@@ -170,7 +170,7 @@ class Explorer(Learner):
             return rows
         kind = kind if self.agent.fitted else "uniform"
         losses = RowLosses(self.agent.view(), self.config.model.loss)
-        chosen = select(kind, count, losses, self._tensors(rows), self._shared_generator("rows", turn))
+        chosen = select(kind, count, losses, self._tensors(rows), self.shared_generator("rows", turn))
         return rows.take(chosen.cpu().numpy())
 
     def _valid(self, held_out: bool | None = None) -> Replay:
@@ -198,7 +198,7 @@ class Explorer(Learner):
             return False
         origin = max(self.since) + self.logged_rows  # rows before the latest change
         left = self.schedule.steps_by(self.schedule.last_graph_turn + 1) - self.env_steps
-        grown = rows - origin >= GROWTH * (self.rows_at_graph - origin)
+        grown = rows - origin >= EXPLORED_GROWTH * (self.rows_at_graph - origin)
         return turn == self.schedule.last_graph_turn or (grown and not 0 < left < (rows - origin) / 2)
 
     def _tensors(self, steps: Replay) -> Rows:
@@ -206,6 +206,3 @@ class Explorer(Learner):
             torch.tensor(a.T, device=self.device).float() for a in (steps.inputs, steps.targets)
         )
         return inputs, targets
-
-    def _shared_generator(self, purpose: str, turn: int) -> torch.Generator:
-        return torch.Generator(self.device).manual_seed(derive(self.config.seed, purpose, turn))

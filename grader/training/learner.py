@@ -328,3 +328,7 @@ class Learner(lightning.LightningModule):
 
     def generator(self, purpose: str, turn: int) -> Generator:
         return Generator(self.device).manual_seed(derive(self.config.seed, purpose, turn, self.ranks.rank))
+
+    def shared_generator(self, purpose: str, turn: int) -> Generator:
+        """The same on every rank."""
+        return Generator(self.device).manual_seed(derive(self.config.seed, purpose, turn))

@@ -57,7 +57,7 @@ def score(
     results = []
     listed = attribute(envs.envs[0], "measures") if isinstance(envs, Separate) else None
     names, given = listed if isinstance(listed, tuple) else (), defaultdict[Episode, float](float)
-    with closing(envs), global_streams(derive(seed, phase, ranks.rank)):
+    with closing(envs), global_streams(derive(seed, "global", phase, ranks.rank)):
         while moves := rollout.advance(timed, envs.size):
             for move in moves:
                 episode, step = move.episode, (move.state, move.action, move.after)

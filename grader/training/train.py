@@ -9,9 +9,11 @@ from typing import Any
 from pytorch_lightning import Callback
 
 from grader.acting.rewards import RewardFunction
+from grader.acting.streams import global_streams
 from grader.agent import Agent
 from grader.runs.folder import RunFolder
 from grader.runs.summary import summarise
+from grader.seeds import derive
 from grader.threads import torch_threads
 from grader.training.assemble import EnvSource, assemble, configure, meet
 from grader.training.callbacks import Progress, Save, StopOnSignal
@@ -38,8 +40,9 @@ def train(
     config, make = configure(env, reward, settings)
     if out is not None:
         RunFolder(out).check(config)
-    agent, truth = meet(config, make, reward)
-    return run(assemble(agent, make, truth), out, callbacks, progress)
+    with global_streams(derive(config.seed, "global")):
+        agent, truth = meet(config, make, reward)
+        return run(assemble(agent, make, truth), out, callbacks, progress)
 
 
 def explore(env: EnvSource, **arguments: Any) -> Agent:

@@ -49,8 +49,8 @@ class Backups:
                     (self.rewards + self.weights * later).nan_to_num(-torch.inf).amax(1)
                 )
         if not self.updates:  # by now the critic reads what the round's graph says
-            self.logits = self.critic.bind()
+            self.network = self.critic.bind()
         self.updates += 1
         rows = torch.randint(len(self.states), (size,), generator=self.generator, device=self.states.device)
-        logits = self.logits(self.states.index_select(0, rows).T)
+        logits = self.network(self.states.index_select(0, rows).T)
         return binary_cross_entropy_with_logits(logits, self.places.index_select(0, rows))

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from toys import QUICK, Cliff, Clock, Corridor, Dial, Ledge, Point, dial_reward, with_spaces
@@ -81,13 +82,29 @@ def test_a_penalised_ending_is_no_escape_from_the_cost_of_going_on():
     assert agent.summary["return"] >= -11
 
 
-def test_an_environment_that_draws_from_the_global_generator_repeats_and_leaves_it_alone():
+def test_an_environment_that_draws_from_the_global_generator_repeats_and_leaves_it_alone(tmp_path):
     before = np.random.get_state()[1].copy()  # noqa: NPY002
-    first = grader.train(Ledge, steps=80, **QUICK)
+    first = grader.train(Ledge, steps=80, out=tmp_path, **QUICK)
     assert np.array_equal(np.random.get_state()[1], before)  # noqa: NPY002
     np.random.random(1000)  # noqa: NPY002
     assert np.array_equal(grader.train(Ledge, steps=80, **QUICK).replay.inputs, first.replay.inputs)
     assert grader.evaluate(first, 10, env=Ledge)["return"] == first.summary["return"]
+
+
+class Guess(Ledge):
+    def step(self, action):
+        return 0, 0.0, True, False, {"is_success": action + 1 == int(3 * torch.rand(1, 1))}
+
+
+def test_an_agent_does_not_share_its_random_numbers_with_the_environment():
+    agent = grader.train(Guess, method="random", steps=0, progress=False, evaluation={"episodes": 100})
+    assert agent.summary["success"] < 0.55
+
+
+def test_a_reward_may_have_weights_of_its_own():
+    weight = torch.nn.Parameter(torch.ones(()))
+    agent = grader.train(Ledge, steps=80, reward=lambda _, __, after: -weight * (after - 1).abs(), **QUICK)
+    assert agent.replay.targets[:, -1].any()
 
 
 def test_what_reset_returns_is_not_taken_for_an_observation():

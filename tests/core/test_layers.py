@@ -25,7 +25,9 @@ KNOW_NOTHING_OF = {
 def imports(part):
     """The parts and libraries that it imports, each with whether that happens as the module loads."""
     home = next(folder for folder in (ROOT / "grader", ROOT) if any(folder.glob(f"{part}*")))
-    for file in [*home.glob(f"{part}.py"), *home.glob(f"{part}/*.py")]:
+    files = [*home.glob(f"{part}.py"), *home.glob(f"{part}/*.py")]
+    assert files
+    for file in files:
         tree = ast.parse(file.read_bytes())
         for node in ast.walk(tree):
             if isinstance(node, ast.Import | ast.ImportFrom):
