@@ -89,6 +89,10 @@ def _jobs(system: str, preset: str, settings: dict[str, Any], folder: Path) -> I
         yield from _plans(agent, name)
     for plan in [True, False] if agent.policy else [True]:
         yield Row("`act`" + ", policy alone" * (not plan), python=act_seconds(agent, plan))
+    dream = grader.imagine(agent)
+    observation, action = dream.reset(seed=0)[0], dream.action_space.sample()
+    yield Row("`predict`", python=seconds(partial(agent.predict, observation, action), 0.3))
+    yield Row("an imagined step", python=seconds(partial(dream.step, action), 0.3))
     episodes = 1 if reward else EPISODES
     yield Row(
         f"evaluation, {episodes} episode{'s' * (episodes > 1)}",

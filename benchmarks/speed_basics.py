@@ -15,6 +15,8 @@ from discovery_systems import random_steps, random_system
 from timing import Row, command, python, seconds
 
 import grader
+from grader.discovery.search import find_graph
+from grader.discovery.settings import DiscoverySettings
 from grader.transitions import Transitions
 
 SIZES = {
@@ -51,6 +53,8 @@ def environments() -> Iterator[Row]:
 
 def discovery() -> Iterator[Row]:
     """The command reads a CSV and writes the graph's three files."""
+    small = random_system("linear", 50, 0, states=2)[0]
+    pcmci(small), find_graph(small, DiscoverySettings(method="kci"))  # imports
     for method in ("bayes", "score", "fisherz", "chisq", "gsq", "rcit", "kci"):
         for size, rows in (("rows 350", 350), ("3,500", 3500)):
             data, truth = random_system("sigmoid", rows, FIRST_SEED)
@@ -73,6 +77,16 @@ def discovery() -> Iterator[Row]:
             )
 
 
+def fitting() -> Iterator[Row]:
+    grader.fit  # noqa: B018  # imports
+    for size, rows in (("rows 10,000", 10_000), ("100,000", 100_000)):
+        log, options = _write_log(random_system("sigmoid", rows, FIRST_SEED)[0])
+        spent = seconds(partial(grader.fit, log, out=f"{rows}", progress=False, **options))
+        yield Row(
+            "`fit`", "12 factors", size, spent, command("fit", "log.csv", out=f"{rows} typed", **options)[0]
+        )
+
+
 def _step_seconds(task: str, options: dict[str, Any]) -> float:
     with gymnasium.make(task, **options) as env:
         env.reset(seed=0)
@@ -85,26 +99,30 @@ def _step_seconds(task: str, options: dict[str, Any]) -> float:
         return (perf_counter() - start) / STEPS
 
 
-def _discover(data: Transitions, truth: set, method: str, system: str, size: str, peak: bool = False) -> Row:
-
-    causes, width, columns = data.factors.causes, data.factors.state_width, {}
+def _write_log(data: Transitions) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The steps as a data frame and as `log.csv`, and the options that name their columns."""
+    causes, columns = data.factors.causes, {}
     names = [f"{causes.names[owner]}_{column}" for column, owner in enumerate(causes.owner)]
     for column, (name, levels) in enumerate(zip(names, causes.levels, strict=True)):
-        kind = int if levels else float
-        columns[name] = data.inputs[:, column].astype(kind)
-        if column < width:
-            columns[f"next_{name}"] = data.targets[:, column].astype(kind)
-    log, groups = (
-        pd.DataFrame(columns),
-        [
-            f"{name}={'+'.join(names[c] for c in own)}"
-            for name, own in zip(causes.names, causes.columns, strict=True)
-        ],
-    )
+        columns[name] = data.inputs[:, column].astype(int if levels else float)
+        if column < data.factors.state_width:
+            columns[f"next_{name}"] = data.targets[:, column].astype(columns[name].dtype)
+    log, count = pd.DataFrame(columns), len(data.factors.state)
     log.to_csv("log.csv", index=False, float_format="%.6f")
-    count, graphs = len(data.factors.state), []
-    options = {"state": ",".join(groups[:count]), "action": ",".join(groups[count:]), "method": method}
-    spent = seconds(lambda: graphs.append(grader.discover(log, next_state="next_{}", **options)), 3)
-    typed, gigabytes = command("discover", "log.csv", "--next-state", "next_{}", "--overwrite", **options)
+    groups = [
+        f"{name}={'+'.join(names[c] for c in own)}"
+        for name, own in zip(causes.names, causes.columns, strict=True)
+    ]
+    return log, {
+        "state": ",".join(groups[:count]),
+        "action": ",".join(groups[count:]),
+        "next_state": "next_{}",
+    }
+
+
+def _discover(data: Transitions, truth: set, method: str, system: str, size: str, peak: bool = False) -> Row:
+    (log, options), graphs = _write_log(data), []
+    spent = seconds(lambda: graphs.append(grader.discover(log, method=method, **options)), 3)
+    typed, gigabytes = command("discover", "log.csv", "--overwrite", method=method, **options)
     note = f"F1 {graphs[0].compare(truth)['f1']:.2f}" + f", {gigabytes:.1f} GB" * peak
     return Row(f"discovery, `{method}`", system, size, spent, typed, note=note)

@@ -54,7 +54,9 @@ def python(*words: object) -> tuple[float, float]:
 
 
 def command(*words: object, **settings: object) -> tuple[float, float]:
-    return python("-m", "grader", *words, *(f"--{key}={value}" for key, value in settings.items()))
+    return python(
+        "-m", "grader", *words, *(f"--{key.replace('_', '-')}={value}" for key, value in settings.items())
+    )
 
 
 def against_products(job: Callable[[], Any], own: Collection[str] = PRODUCTS) -> tuple[float, float]:

@@ -79,7 +79,7 @@ def test_a_failure_is_listed_and_tried_again_without_stopping_the_rest(fault, er
 
 def test_other_settings_or_a_second_sweep_are_refused(sweep, tmp_path):
     sweep("1", steps=10)
-    with pytest.raises(InputError, match="steps is 10 there and 20 now"):
+    with pytest.raises(InputError, match="steps is 10 there, 20 here"):
         sweep("2", steps=20)
     with FileLock(tmp_path / ".sweep.lock"), pytest.raises(InputError, match="another sweep"):
         sweep("2", steps=10)

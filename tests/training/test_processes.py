@@ -123,7 +123,8 @@ def test_two_nodes_with_unequal_episodes_share_everything_but_their_environments
         first, second = (torch.load(tmp_path / f"{method}{rank}") for rank in range(2))
         torch.testing.assert_close(first["agent"]["weights"], second["agent"]["weights"], rtol=0, atol=0)
         torch.testing.assert_close(first["replay"], second["replay"], rtol=0, atol=0)
-        assert first["agent"]["graph"] == second["agent"]["graph"]
+        ours, theirs = (grader.Graph.unpack(rank["agent"]["graph"]).to_plain() for rank in (first, second))
+        assert ours == theirs
     assert first["episodes"] == second["episodes"] == 7
     rank, times = first["replay"]["episodes"] % 2, first["replay"]["targets"][:, 0]
     assert (len(times), times[rank == 0].max(), times[rank == 1].max()) == (161, 3, 11)
