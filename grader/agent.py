@@ -267,7 +267,9 @@ class Agent(nn.Module):
             self.policy.reads.copy_(torch.tensor([self._concerns(f.name) for f in self.task.factors.action]))
         if self.critic is not None:
             concerns = [self._concerns(factor.name) for factor in self.task.factors.action]
-            self.critic.reads[0, :, 0] = torch.tensor(concerns).any(0) | endings_have_causes(self.task, graph)
+            self.critic.reads[0, :, 0] = torch.tensor(concerns).any(0) | endings_have_causes(
+                self.task.factors, graph
+            )
         self.refresh()
 
     def refresh(self) -> None:

@@ -92,7 +92,9 @@ class GoalSimulator(Simulator):
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
         state, right, was_reached = state.split_with_sizes(self.layout)
         after, forecast = self.advance(state, action, aims)
-        hit, stay = (forecast.hit[:-1], forecast.stay[:-1]) if self.can_end else (forecast.hit, forecast.stay)
+        hit, stay = (
+            (forecast.hit[:-1], forecast.stay[:-1]) if self.ends_vary else (forecast.hit, forecast.stay)
+        )
         right, was_reached = torch.addcmul(hit, stay, right), was_reached[0]
         right = right.masked_fill_(right > self.sure, 1)
         if self.trust is not None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from grader.acting.rewards import RewardFunction, ask_reward
+from grader.factors import Factors
 from grader.graph import Graph
 from grader.models.coverage import Coverage
 from grader.models.critic import Critic
@@ -19,8 +20,16 @@ from grader.task import Task
 UNKNOWN_HAZARD = 0.1  # the chance of ending, for each step outside the known range
 
 
-def endings_have_causes(task: Task, graph: Graph) -> bool:
-    return len(graph.ancestors([task.factors.outcome[1].name])) > 1
+def endings_have_causes(factors: Factors, graph: Graph) -> bool:
+    return len(graph.ancestors([factors.outcome[1].name])) > 1
+
+
+def _steady_survival(model: WorldModel) -> Tensor:
+    """Where endings have no causes, one forecast serves every step."""
+    factors = model.factors
+    ending = Dynamics(model, [len(factors.effects.names) - 1], watched=[factors.state_width + 1])
+    anything, ended = model.mask.new_zeros(len(factors.causes.levels), 1), ending.columns.new_ones(1, 1)
+    return 1 - ending(anything, ended).hit[0]
 
 
 class Simulator:
@@ -45,14 +54,17 @@ class Simulator:
         factors = model.factors
         self.width, self.device = factors.state_width, model.mask.device
         ending = factors.outcome[1].name
-        self.can_end = ending in graph.effects
-        self.relevant = graph.ancestors([*targets, *[ending] * self.can_end])
+        self.ends_vary, self.steady_survival = endings_have_causes(factors, graph), None
+        if ending in graph.effects and not self.ends_vary:
+            self.steady_survival = _steady_survival(model)
+        self.relevant = graph.ancestors([*targets, *[ending] * self.ends_vary])
         if visited is not None and (self.roams or self.relevant.isdisjoint(f.name for f in factors.action)):
             self.relevant = set(graph.effects)  # what helps may not be known yet, so any novelty counts
+        self.relevant -= set() if self.ends_vary else {ending}
         effects = [i for i, name in enumerate(factors.effects.names) if name in self.relevant]
-        watched = watched + [self.width + 1] * self.can_end
+        watched = watched + [self.width + 1] * self.ends_vary
         self.dynamics = Dynamics(model, effects, watched, visited, self.tabulates)
-        self.ending = torch.ones(int(self.can_end), 1, dtype=torch.long, device=self.device)
+        self.ending = torch.ones(int(self.ends_vary), 1, dtype=torch.long, device=self.device)
         self.columns = self.dynamics.columns[self.dynamics.columns < self.width]
         # Where each column of the next state lies, in the forecast followed by the present state.
         self.places = places = {column: at for at, column in enumerate(self.dynamics.columns.tolist())}
@@ -94,7 +106,9 @@ class Simulator:
         return after, forecast
 
     def survival(self, forecast: Forecast) -> Tensor | None:
-        return 1 - forecast.hit[-1] if self.can_end else None
+        if self.steady_survival is not None:
+            return self.steady_survival.expand(forecast.values.shape[1])
+        return 1 - forecast.hit[-1] if self.ends_vary else None
 
     def step_of(self, shape: torch.Size, state: Tensor, reward: Tensor, survival: Tensor | None) -> Step:
         return Step(
@@ -122,7 +136,7 @@ class RewardSimulator(Simulator):
     ) -> None:
         # Where an ending is a loss, one may lie just past the range that episodes are known to survive, in
         # any factor. Endings are too few to learn that in time, so plans keep inside it unless exploring.
-        ends = endings_have_causes(task, graph)
+        ends = endings_have_causes(task.factors, graph)
         wary = ends and visited is None and critic is not None and bool(critic.bounds[0] >= 0)
         names = [factor.name for factor in task.declared.state if reward or wary]
         names += [] if reward else [task.factors.outcome[0].name]
