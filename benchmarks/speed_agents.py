@@ -79,7 +79,7 @@ def memory() -> Iterator[Row]:
 def _jobs(system: str, preset: str, settings: dict[str, Any], folder: Path) -> Iterator[Row]:
     start = perf_counter()
     agent = grader.train(preset, out=folder, progress=False, **settings)
-    spent, (typed, _) = perf_counter() - start, command("train", preset, out=f"{folder} typed", **settings)
+    spent, typed = perf_counter() - start, command("train", preset, out=f"{folder} typed", **settings)
     yield Row(f"training, {settings['steps']:,} steps", python=spent, command=typed)
     yield _update(folder)
     reward = {"reward": "timing:settle"} if agent.aimless else {}
@@ -97,14 +97,14 @@ def _jobs(system: str, preset: str, settings: dict[str, Any], folder: Path) -> I
     yield Row(
         f"evaluation, {episodes} episode{'s' * (episodes > 1)}",
         python=seconds(partial(grader.evaluate, folder, episodes, **reward)),
-        command=command("evaluate", folder, episodes=episodes, **reward)[0],
+        command=command("evaluate", folder, episodes=episodes, **reward),
     )
     yield Row("saving", python=seconds(partial(RunFolder(folder).save, checkpoint.read(folder), agent.graph)))
     yield Row("loading", python=seconds(partial(grader.load, folder)))
     yield Row(
         "a report",
         python=seconds(partial(write_report, folder, folder)),
-        command=command("report", folder)[0],
+        command=command("report", folder),
     )
 
 

@@ -12,7 +12,7 @@ import gymnasium
 import pandas as pd
 from discovery import FIRST_SEED, pcmci
 from discovery_systems import random_steps, random_system
-from timing import Row, command, python, seconds
+from timing import Row, command, flags, peak_gigabytes, python, seconds
 
 import grader
 from grader.discovery.search import find_graph
@@ -29,7 +29,7 @@ STEPS = 2000
 
 def start_up() -> Iterator[Row]:
     ours, helped, torch = (
-        median(python(*words)[0] for _ in range(5))
+        median(python(*words) for _ in range(5))
         for words in (("-c", "import grader"), ("-m", "grader", "--help"), ("-c", "import torch"))
     )
     yield Row("`import grader`", python=ours, peer="`import torch`", peer_seconds=torch)
@@ -71,10 +71,13 @@ def discovery() -> Iterator[Row]:
                     f"grader/{name}-v0", rows, FIRST_SEED, structure_seed=FIRST_SEED, **options
                 )
                 yield _discover(*case, method, f"{name}, {rows:,} rows", size)
+
+
+def long_logs() -> Iterator[Row]:
+    for method in ("bayes", "score"):
         for size, rows in (("rows 100,000", 100_000), ("1,000,000", 1_000_000)):
-            yield _discover(
-                *random_system("sigmoid", rows, FIRST_SEED, states=18), method, "20 factors", size, True
-            )
+            data, truth = random_system("sigmoid", rows, FIRST_SEED, states=18)
+            yield _discover(data, truth, method, "20 factors", size, peak=method == "bayes")
 
 
 def fitting() -> Iterator[Row]:
@@ -83,7 +86,7 @@ def fitting() -> Iterator[Row]:
         log, options = _write_log(random_system("sigmoid", rows, FIRST_SEED)[0])
         spent = seconds(partial(grader.fit, log, out=f"{rows}", progress=False, **options))
         yield Row(
-            "`fit`", "12 factors", size, spent, command("fit", "log.csv", out=f"{rows} typed", **options)[0]
+            "`fit`", "12 factors", size, spent, command("fit", "log.csv", out=f"{rows} typed", **options)
         )
 
 
@@ -123,6 +126,8 @@ def _write_log(data: Transitions) -> tuple[pd.DataFrame, dict[str, str]]:
 def _discover(data: Transitions, truth: set, method: str, system: str, size: str, peak: bool = False) -> Row:
     (log, options), graphs = _write_log(data), []
     spent = seconds(lambda: graphs.append(grader.discover(log, method=method, **options)), 3)
-    typed, gigabytes = command("discover", "log.csv", "--overwrite", method=method, **options)
-    note = f"F1 {graphs[0].compare(truth)['f1']:.2f}" + f", {gigabytes:.1f} GB" * peak
+    typed = command("discover", "log.csv", "--overwrite", method=method, **options)
+    note = f"F1 {graphs[0].compare(truth)['f1']:.2f}"
+    if peak:
+        note += f", {peak_gigabytes('discover', 'log.csv', '--overwrite', *flags(options)):.1f} GB"
     return Row(f"discovery, `{method}`", system, size, spent, typed, note=note)

@@ -1,11 +1,10 @@
 """The clocks of the speed benchmark. Times are wall-clock seconds on one thread."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Collection
+from pathlib import Path
 from statistics import median
-from tempfile import TemporaryFile
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -40,23 +39,30 @@ def seconds(job: Callable[[], Any], budget: float = 1.0) -> float:
     return median(times[1:] or times)
 
 
-def python(*words: object) -> tuple[float, float]:
-    """The seconds and the peak gigabytes of a new interpreter."""
-    with TemporaryFile("w+") as errors:
-        start = perf_counter()
-        child = subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL, stderr=errors)
-        _, status, usage = os.wait4(child.pid, 0)
-        spent, child.returncode = perf_counter() - start, status
-        if status:
-            errors.seek(0)
-            raise RuntimeError(errors.read())
-    return spent, usage.ru_maxrss / 2**20
+def python(*words: object) -> float:
+    """The seconds that a new interpreter takes."""
+    start = perf_counter()
+    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return perf_counter() - start
 
 
-def command(*words: object, **settings: object) -> tuple[float, float]:
-    return python(
-        "-m", "grader", *words, *(f"--{key.replace('_', '-')}={value}" for key, value in settings.items())
+def command(*words: object, **settings: object) -> float:
+    return python("-m", "grader", *words, *flags(settings))
+
+
+def flags(settings: dict[str, Any]) -> list[str]:
+    return [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
+
+
+def peak_gigabytes(*words: object) -> float:
+    """Of a command. It reports its own, since Linux counts a parent's memory into the child's `ru_maxrss`."""
+    program = (
+        "import grader.cli; grader.cli.main(); open('status', 'w').write(open('/proc/self/status').read())"
     )
+    python("-c", program, *words)
+    return int(Path("status").read_text().partition("VmHWM:")[2].split()[0]) / 2**20
 
 
 def against_products(job: Callable[[], Any], own: Collection[str] = PRODUCTS) -> tuple[float, float]:
