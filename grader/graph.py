@@ -211,13 +211,10 @@ class Graph:
         return cls(**{**packed, **{key: np.asarray(packed[key]) for key in ("probability", "evidence")}})
 
     def _rows(self) -> list[dict[str, Any]]:
-        evidence = self.evidence.astype(object)
-        evidence[~np.isfinite(self.evidence)] = None
         rows = []
-        for effect, *column in zip(
-            self.effects, self.probability.T.tolist(), evidence.T.tolist(), strict=True
-        ):
-            for cause, chance, weight in zip(self.causes, *column, strict=True):
+        columns = zip(self.effects, self.probability.T.tolist(), self.evidence.T.tolist(), strict=True)
+        for effect, chances, weights in columns:
+            for cause, chance, weight in zip(self.causes, chances, weights, strict=True):
                 plain = "present" if chance > self.threshold else "absent"
                 status, note = self.marks.get((cause, effect), (plain, ""))
                 rows.append(
@@ -225,7 +222,7 @@ class Graph:
                         "cause": cause,
                         "effect": effect,
                         "probability": chance,
-                        "evidence": weight,
+                        "evidence": weight if abs(weight) < np.inf else None,
                         "status": status,
                         "note": note,
                     }

@@ -57,11 +57,11 @@ class Simulator:
         self.ends_vary, self.steady_survival = endings_have_causes(factors, graph), None
         if ending in graph.effects and not self.ends_vary:
             self.steady_survival = _steady_survival(model)
-        self.relevant = graph.ancestors([*targets, *[ending] * self.ends_vary])
-        if visited is not None and (self.roams or self.relevant.isdisjoint(f.name for f in factors.action)):
-            self.relevant = set(graph.effects)  # what helps may not be known yet, so any novelty counts
-        self.relevant -= set() if self.ends_vary else {ending}
-        effects = [i for i, name in enumerate(factors.effects.names) if name in self.relevant]
+        relevant = graph.ancestors([*targets, *[ending] * self.ends_vary])
+        if visited is not None and (self.roams or relevant.isdisjoint(f.name for f in factors.action)):
+            relevant = set(graph.effects)  # what helps may not be known yet, so any novelty counts
+        relevant -= set() if self.ends_vary else {ending}
+        effects = [i for i, name in enumerate(factors.effects.names) if name in relevant]
         watched = watched + [self.width + 1] * self.ends_vary
         self.dynamics = Dynamics(model, effects, watched, visited, self.tabulates)
         self.ending = torch.ones(int(self.ends_vary), 1, dtype=torch.long, device=self.device)

@@ -108,10 +108,8 @@ class Tree:
     ) -> None:
         sample = Sample(questions, rows, labels, code)
         counts = sample.count(rows, np.arange(sample.classes), np.arange(len(questions.question_of)))
-        self.questions, self.root = (
-            questions,
-            Node(sample, rows, counts, np.bincount(labels), forks, PATIENCE),
-        )
+        self.questions = questions
+        self.root = Node(sample, rows, counts, np.bincount(labels), forks, PATIENCE)
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
         """[sets, 2]: each tree's length, and the part of it in mixed leaves."""

@@ -55,9 +55,8 @@ class MaskedModel:
             )
             prediction = predict(inputs[:, batch], shown=causes != hidden)
             self.optimizer.param_groups[0]["lr"] = rate
-            (
-                -prediction.objective([part.take(batch) for part in seen], self.model.loss).sum(1).mean()
-            ).backward()
+            terms = prediction.objective([part.take(batch) for part in seen], self.model.loss)
+            (-terms.sum(1).mean()).backward()
             self.optimizer.step()
             self.optimizer.zero_grad()
 

@@ -41,10 +41,8 @@ class View:
         """Prediction in the present units, under the graph or `masks`, [causes, effects, 1 or rows]."""
         model = self.model
         masks = (model.mask[..., None] if masks is None else masks)[:, self.effects].transpose(0, 1)
-        read, network = (
-            model.features.reader(self.used),
-            model.mechanisms.bind(self.effects, self.used, self.owner, masks),
-        )
+        read = model.features.reader(self.used)
+        network = model.mechanisms.bind(self.effects, self.used, self.owner, masks)
         numbers = self.numbers.bind(masks) if self.numbers else None
         categories = self.categories.bind(masks) if self.categories else None
 
@@ -120,10 +118,8 @@ class _CategoryHead(_Head):
         levels = model.factors.effects.levels[columns, None]
         values = np.arange(levels.max())
         logits = self.first[..., None] + 1 + np.minimum(values, levels - 1)
-        self.picks, self.values = (
-            [_indices(model, part.ravel()) for part in (self.first, logits)],
-            len(values),
-        )
+        self.picks = [_indices(model, part.ravel()) for part in (self.first, logits)]
+        self.values = len(values)
         padding = model.mask.new_tensor(np.where(values < levels, 0, -np.inf)[..., None])
         self.padding = padding if (levels < len(values)).any() else None
 
