@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 import gymnasium
@@ -39,7 +40,7 @@ def import_named(path: str) -> Any:
     module, _, attribute = path.partition(":")
     try:
         found = import_module(module)
-        return getattr(found, attribute) if attribute else found
+        return attrgetter(attribute)(found) if attribute else found
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         absent = isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]
         hint = "; run this in its folder, or add that folder to PYTHONPATH" if absent else ""

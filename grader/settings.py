@@ -23,6 +23,8 @@ class Settings(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
         key, fields = ".".join(map(str, fault["loc"])), cls.leaves()
+        if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):
+            raise cause
         if fault["type"] == "extra_forbidden":
             raise unknown("key", key, fields)
         if fault["type"] == "literal_error" and key in fields:
