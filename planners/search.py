@@ -1,6 +1,5 @@
 """Beam search over categorical actions that drops states already seen."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
 
@@ -8,20 +7,36 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import pad
 
-from grader.planners.problem import Plan, Problem
+from grader.planners.problem import Plan, Planner, Problem
+
+LEAST_SURVIVAL = 0.01  # a path on which the episode has almost surely ended is not extended
 
 
-@dataclass(frozen=True)
-class Search:
-    """Tries every action from the best `samples / actions` new states of each depth.
+class Search(Planner):
+    """Beam search with duplicate detection, for actions whose columns are all categorical.
 
-    While that beam holds all new states, this is breadth-first search. So that paths of different lengths
-    compare, a path is valued as if its last reward went on to the horizon, unless the episode ends.
+    At each depth it tries every action from the best states that it has not seen before. While the beam is
+    wide enough to hold all such states, this is breadth-first search. So that paths of different lengths can
+    be compared, a path is valued as if its last reward went on to the horizon, unless the episode ends.
+
+    Args:
+        samples: How many pairs of a state and an action are stepped at each depth. The beam's width is this
+            divided by the number of actions.
     """
 
-    samples: int
+    exhaustive = True
 
     def __call__(self, problem: Problem, generator: Generator, guesses: Tensor | None = None) -> Plan:
+        """Search until the horizon, or until no path can beat the best one so far.
+
+        Args:
+            problem: What to plan for. Its `tail` is not used.
+            generator: Not used, since the search draws nothing.
+            guesses: Not used.
+
+        Returns:
+            The best path for each problem, which may be shorter than the horizon.
+        """
         options = problem.actions.every
         count, problems, device = len(options), len(problem.start), options.device
         width = max(1, self.samples // count)
@@ -41,6 +56,7 @@ class Search:
         for t, discount in enumerate(discounts):
             if problem.steps_left is not None:
                 alive = alive * in_time[..., t]
+            # Expand the beam: every state in it takes every action.
             parents, alive = (part.unsqueeze(2).expand(-1, -1, count).flatten(1) for part in (kept, alive))
             total, columns = total.gather(1, parents), state.permute(2, 0, 1)
             state = columns.gather(2, parents.expand(columns.shape[0], -1, -1)).permute(1, 2, 0)
@@ -54,7 +70,8 @@ class Search:
             tops.append(value.max(1, keepdim=True))
             best = tops[-1].values.maximum(best)
 
-            hopeless = ~((alive > 0.01) & (total + later * problem.ceiling > best))
+            # Branch and bound: drop the paths that could not win even if every later step paid the ceiling.
+            hopeless = ~((alive > LEAST_SURVIVAL) & (total + later * problem.ceiling > best))
             if hopeless.is_cpu and hopeless.all():
                 break
             kept, stale = _best_unseen(keys, value.masked_fill_(hopeless, -inf), seen, width)
@@ -83,7 +100,10 @@ def _trace_back(last: Tensor, depth: Tensor, beams: list[Tensor], count: int) ->
 
 
 def _best_unseen(keys: Tensor, value: Tensor, seen: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    """The indices of the best candidates with distinct keys outside `seen`, and which only fill the rest."""
+    """The indices of the best `width` candidates whose keys are distinct and not in `seen`.
+
+    There may be too few of those, so a mask comes second, which marks the indices that are only padding.
+    """
     keys, order = keys.sort()
     value = value.gather(1, order)
     group = pad(keys[:, 1:] != keys[:, :-1], (1, 0)).cumsum(1)
