@@ -1,9 +1,12 @@
 """What a released version stored must open in every later one. Never write these files again."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
+import torch
 from toys import Corridor
 
 import grader
@@ -31,3 +34,61 @@ def test_an_unfinished_exploration_of_format_2_opens_whole_and_resumes(tmp_path)
     assert np.array_equal(agent.replay.inputs[: len(stored.replay)], stored.replay.inputs)
     assert (len(stored.replay), len(agent.replay), agent.summary["success"]) == (120, 200, 1)
     assert grader.load(run).graph.to_plain() == agent.graph.to_plain()
+
+
+FORMAT_3 = STORED / "format_3"
+
+
+def files_of(run):
+    return {file.name: file.read_bytes() for file in run.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("kind", "steps", "worst_error"),
+    [
+        ("categorical", 400, 0.05),
+        ("continuous", 1200, 0.005),
+        ("crash", 640, 0.1),
+        ("explored", 300, 0.6),
+        ("fitted", 312, 0.001),
+    ],
+)
+def test_a_run_of_format_3_opens_whole_and_predicts_its_own_steps(kind, steps, worst_error):
+    run = FORMAT_3 / kind
+    before, agent = files_of(run), grader.load(run)
+    assert agent.graph.to_plain() == grader.Graph.load(run).to_plain()
+    assert agent.summary == json.loads((run / "summary.json").read_text())
+    replay, columns = agent.replay, slice(agent.task.states.width)
+    assert len(replay) == steps
+    forecast = agent.forecast(torch.tensor(replay.inputs)).numpy()
+    error, no_change = (
+        np.square(guess[:, columns] - replay.targets[:, columns]).mean()
+        for guess in (forecast, replay.inputs)
+    )
+    assert error < worst_error * no_change
+    assert files_of(run) == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "slack"), [("categorical", 0.1), ("continuous", 30), ("crash", 0.1), ("model_free", 0)]
+)
+def test_an_agent_of_format_3_acts_as_well_as_it_did(kind, slack):
+    stored = json.loads((FORMAT_3 / kind / "summary.json").read_text())
+    result = grader.evaluate(FORMAT_3 / kind, 10)
+    assert result["return"] >= stored["return"] - slack
+    assert result["length"] > 1
+
+
+def test_a_fitted_and_an_explored_run_of_format_3_plan_to_a_stated_goal():
+    fitted, state = grader.load(FORMAT_3 / "fitted"), {"x": 0, "v": 0, "gear": "low"}
+    assert fitted.predict(state, {"u": 0.5})["gear"] == "high"
+    assert fitted.act(state, goal={"x": 1})["u"] > 0 > fitted.act(state, goal={"x": -1})["u"]
+    explored = grader.load(FORMAT_3 / "explored")
+    assert explored.act(np.zeros(4), goal={"s0": 1}) in grader.imagine(explored).action_space
+
+
+def test_an_unfinished_run_of_format_3_resumes(tmp_path):
+    run = shutil.copytree(FORMAT_3 / "unfinished", tmp_path / "run")
+    stored, agent = grader.load(run), grader.train(run / "config.yaml", out=run, progress=False)
+    assert np.array_equal(agent.replay.inputs[:120], stored.replay.inputs)
+    assert agent.summary["env_steps"] == 200
