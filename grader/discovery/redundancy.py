@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from grader.discovery.causes import Causes, row_ids
-from grader.discovery.description import Description
-from grader.discovery.effect import Column, Effect
-from grader.discovery.views import Views
+from grader.discovery.data import Effect, EffectColumn, Variables
+from grader.discovery.discrete import row_ids
+from grader.discovery.mdl.causes import Causes
+from grader.discovery.mdl.description import Description
+from grader.discovery.mdl.encodings import Encodings
+from grader.discovery.randomness import random_rows
 from grader.transitions import Transitions
 
 POLICY_ROWS = 1024
@@ -24,7 +26,10 @@ class Redundancy(NamedTuple):
 
     def preferred(self, rank: np.ndarray) -> np.ndarray:
         """Marks, among each factor's copies, the first of the highest rank."""
-        return (self.copies * rank).argmax(1) == np.arange(len(rank))
+        preferred = np.ones(rank.shape, dtype=bool)
+        for cause in np.flatnonzero(self.copies.sum(1) > 1):
+            preferred[cause] = (self.copies[cause, :, None] * rank).argmax(0) == cause
+        return preferred
 
     def pairs(self) -> list[list[str]]:
         related = np.triu(self.copies, 1)
@@ -50,11 +55,11 @@ class Redundancy(NamedTuple):
         return ", ".join(self.names[factor] for factor in np.flatnonzero(factors).tolist())
 
 
-def find_copies(causes: Causes) -> np.ndarray:
+def find_copies(causes: Variables) -> np.ndarray:
     """[causes, causes]: whether two factors differ only in their units, or in their categories' numbers."""
-    side, inputs = causes.side, causes.inputs
+    side, inputs, columns = causes.side, causes.values, causes.varying_columns
     ranks = {}  # of each column's categories, by first appearance
-    for column in causes.columns[causes.categorical[causes.columns]].tolist():
+    for column in columns[causes.categorical[columns]].tolist():
         first_row = np.full(side.levels[column], len(inputs))
         np.minimum.at(first_row, inputs[:, column].astype(np.int64), np.arange(len(inputs)))
         ranks[column] = first_row.argsort().argsort()
@@ -68,7 +73,7 @@ def find_copies(causes: Causes) -> np.ndarray:
     gram -= np.outer(total, total) / len(inputs)
     alike = gram**2 > (1 - 1e-10) * np.outer(gram.diagonal(), gram.diagonal())
     twins = np.unique(side.owner[alike.sum(0) > 1]).tolist()
-    varying = [np.intersect1d(side.columns[factor], causes.columns) for factor in twins]
+    varying = [np.intersect1d(side.columns[factor], columns) for factor in twins]
     copies = np.eye(len(side.names), dtype=bool)
     for (first, ours), (second, theirs) in combinations(zip(twins, varying, strict=True), 2):
         matches = alike[np.ix_(ours, theirs)]
@@ -76,21 +81,28 @@ def find_copies(causes: Causes) -> np.ndarray:
     return copies
 
 
-def find_policies(data: Transitions, price: float, seed: int, device: torch.device) -> dict[int, np.ndarray]:
+@torch.inference_mode()
+def find_policies(
+    data: Transitions, edge_cost: float, seed: int, device: str | torch.device
+) -> dict[int, np.ndarray]:
     """For each action that is a function of the state, the state factors that it follows from."""
-    data = data.take(np.sort(np.random.default_rng(seed).permutation(len(data))[:POLICY_ROWS]))
-    causes, width = Causes(data, device), data.factors.state_width
-    views, states = Views(causes, seed), row_ids(data.inputs[:, :width])
+    data = data.take(random_rows(len(data), POLICY_ROWS, seed))
+    width = data.factors.state_width
+    causes = Causes(Variables(data.factors.causes, data.inputs), data.targets[:, :width], device)
+    encodings, states = Encodings(causes, seed), row_ids(data.inputs[:, :width])
     is_state = np.arange(len(causes.varies)) < len(data.factors.state)
     nothing, policies = np.zeros_like(is_state), {}
     for action in np.flatnonzero(causes.varies & ~is_state).tolist() if causes.varies[is_state].any() else ():
         columns = np.intersect1d(causes.side.columns[action], causes.columns)
         if row_ids(np.c_[states, data.inputs[:, columns]]).max() > states.max():
             continue  # one state was met with two actions
-        values = [Column(data.inputs[:, c].astype(np.float64), None, causes.categorical[c]) for c in columns]
-        description = Description.of(
-            views, Effect(values, causes.varies & is_state, nothing, nothing, nothing), price
+        values = [
+            EffectColumn(data.inputs[:, c].astype(np.float64), None, causes.categorical[c]) for c in columns
+        ]
+        effect = Effect(
+            causes.side.names[action], values, causes.varies & is_state, nothing, nothing, nothing
         )
+        description = Description.of(encodings, effect, edge_cost)
         if all(part.determined for part in description.parts):
             policies[action] = description.parents
     return policies

@@ -1,33 +1,28 @@
 """The one entry point of discovery: transitions in, graph out."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 import numpy as np
 import torch
 from scipy.special import expit, logit
 
-from grader.discovery.bayes import bayes_evidence
-from grader.discovery.causes import Causes, row_ids
-from grader.discovery.effect import Column, Effect
-from grader.discovery.pc import pc_evidence
+from grader.discovery.base import Discovery, checked_answer, overrides
+from grader.discovery.data import DiscoveryData, Variables, read_only
+from grader.discovery.randomness import seeded_globals
 from grader.discovery.redundancy import Redundancy, find_copies, find_policies
-from grader.discovery.score import score_evidence
 from grader.discovery.settings import DiscoverySettings
-from grader.discovery.views import Views
 from grader.errors import InputError
 from grader.graph import Edge, Graph, edge_mask
 from grader.transitions import Transitions
 
 MIN_ROWS = 5
-MAX_COLUMNS = {"bayes": 1024, "score": 512}
-MAX_PC_COLUMNS = 64
 MAX_VALUES = 2**27  # rows times cause columns
-MAX_RCIT_ROWS = 50_000
-ENOUGH_ROWS, MANY_REPEATS = 512, 20
+LEAST_DOUBT = 1e-12  # keeps the evidence finite where a method answers with exactly 0 or 1
 
 
-@torch.inference_mode()
+# Whatever mode the caller is in, a method works at full precision and may train a network.
+@torch.inference_mode(False)
+@torch.enable_grad()
 @torch.autocast("cpu", enabled=False)
 @torch.autocast("cuda", enabled=False)
 def find_graph(
@@ -41,120 +36,130 @@ def find_graph(
     effects: Sequence[int] | None = None,
     device: str | torch.device = "cpu",
 ) -> Graph:
-    """The probability of each edge, as a pure function of the arguments.
+    """Find the probability of each edge, as a pure function of the arguments.
 
-    The search begins at `start`, which the data can overturn either way. `effects` limits the work to those
-    columns of the graph, and leaves the others at 0; a column does not depend on which others are asked for.
+    Args:
+        data: The steps to learn from.
+        settings: The method, and its settings.
+        seed: The seed for subsamples, and for any draws that the method makes.
+        require: Edges that are known to be present, as (cause, effect) names.
+        forbid: Edges that are known to be absent.
+        start: A graph to begin the search from. The data can overturn any of its edges, either way.
+        effects: The indices of the effects to find the parents of, or None for all. The other columns of the
+            graph are left at 0. A column does not depend on which others are asked for, so a joint method
+            still decides the whole graph.
+        device: Where torch does its work.
+
+    Returns:
+        The graph, with the evidence for each edge, its marks, and `info` on how it was found.
+
+    Raises:
+        InputError: If the data is too small or too large, if `require` and `forbid` are at odds, or if the
+            method cannot be built or gives a malformed answer.
     """
-    names, effect_names = data.factors.causes.names, data.factors.effects.names
+    names, effect_names, rows = data.factors.causes.names, data.factors.effects.names, len(data)
     required, forbidden, warm = (
         edge_mask(names, effect_names, edges) for edges in (require, forbid, start.edges if start else ())
     )
     for cause, effect in np.argwhere(required & forbidden):
         raise InputError(f"{names[cause]} -> {effect_names[effect]} is both required and forbidden")
-    _check_size(data, settings.method)
-    rows, data = len(data), _rows_to_use(data, settings, seed)
-    data, noise_free = _without_repeats(data) if settings.method == "bayes" else (data, False)
+    method, asked = settings.build(), list(range(len(effect_names)) if effects is None else effects)
+    _check(method, settings.method, data)
 
-    price, causes = -float(logit(settings.prior)), Causes(data, torch.device(device))
-    views = Views(causes, seed, noise_free, settings.sceptical)
-    redundancy = Redundancy(names, find_copies(causes), find_policies(data, price, seed, causes.device))
-    weigh = {"bayes": bayes_evidence, "score": score_evidence}.get(settings.method)
-    weigh = weigh or partial(pc_evidence, settings=settings)
+    if (np.diff(data.episodes) < 0).any():
+        data = data.take(np.argsort(data.episodes, kind="stable"))
+    with seeded_globals(seed):
+        data = method.select_rows(data, settings, seed)
+    causes, targets = (
+        Variables(data.factors.causes, data.inputs),
+        Variables(data.factors.effects, data.targets),
+    )
+    redundancy = Redundancy(names, find_copies(causes), find_policies(data, settings.edge_cost, seed, device))
+
+    allowed = causes.varies[:, None] & ~forbidden
+    # Of exact copies, one is a candidate: a required one, the effect itself, one in the start, or the first.
+    rank = allowed * (1 + 4 * required + 2 * np.equal.outer(names, effect_names) + warm)
+    candidates = allowed & targets.varies & (required | redundancy.preferred(rank))
+    if not overrides(method, "find_edges"):
+        candidates &= np.isin(np.arange(len(effect_names)), asked)
+    arrays = data.episodes, candidates, required & candidates, (required | warm) & candidates
+    episodes, open_edges, known, begin = map(read_only, arrays)
+    given = DiscoveryData(causes, targets, episodes, open_edges, known, begin, settings, seed, str(device))
+    answers = _ask(method, given)
 
     probability, evidence = np.zeros(required.shape), np.full(required.shape, np.nan)
     marks: dict[Edge, tuple[str, str]] = {}
-    for index in range(len(effect_names)) if effects is None else effects:
-        allowed, must = causes.varies & ~forbidden[:, index], required[:, index]
-        effect = _effect(data, index, allowed, must, warm[:, index], redundancy)
-        if effect.columns and allowed.any():
-            found = np.where(effect.candidates, weigh(views, effect, price), 0)
-            # A copy that was left out shares the evidence against its twin, and adds nothing to that for it.
-            found = np.where(effect.candidates, found, np.minimum(redundancy.copies @ found, 0))
-            evidence[allowed, index] = found[allowed]
-            probability[allowed, index] = expit(found - price)[allowed]
-        probability[must, index] = 1
+    for index in asked:
+        if candidates[:, index].any():
+            chance, nats = _weigh(method, answers[:, index], candidates[:, index], redundancy, settings)
+            tested = allowed[:, index]
+            probability[tested, index], evidence[tested, index] = chance[tested], nats[tested]
+        probability[required[:, index], index] = 1
+        parents = allowed[:, index] & (probability[:, index] > settings.threshold)
+        doubts = redundancy.doubts(parents, allowed[:, index])
+        marks |= _marks(given, index, required[:, index], forbidden[:, index], doubts)
 
-        notes = redundancy.doubts(allowed & (probability[:, index] > settings.threshold), allowed)
-        for cause, name in enumerate(names):
-            edge = name, effect_names[index]
-            if must[cause] or forbidden[cause, index]:
-                marks[edge] = "required" if must[cause] else "forbidden", ""
-            elif not (causes.varies[cause] and effect.columns):
-                marks[edge] = "constant", f"{name if effect.columns else edge[1]} never changes"
-            elif cause in notes:
-                marks[edge] = "cannot tell", notes[cause]
-
-    if settings.method != "bayes":
-        subsample = len(data) if len(data) < rows else None
-    else:
-        sampled = views.sample_size < len(data) and not data.factors.effects.levels.all()
-        subsample = views.sample_size if sampled else None
     info = {
         "method": settings.method,
         "rows": rows,
         "seed": int(seed),
-        "subsample": subsample,
+        "subsample": method.subsample_size(given, rows),
         "constants": [name for name, varies in zip(names, causes.varies, strict=True) if not varies],
         "indistinguishable": redundancy.pairs(),
     }
     return Graph(names, effect_names, probability, evidence, settings.threshold, marks, info)
 
 
-def _check_size(data: Transitions, method: str) -> None:
+def _check(method: Discovery, name: str, data: Transitions) -> None:
+    """Refuse, before any work, a method that cannot answer and data that it cannot take."""
+    if not (overrides(method, "find_parents") or overrides(method, "find_edges")):
+        raise InputError(f"discovery.method {name} must override find_parents or find_edges")
     rows, columns = data.inputs.shape
     if rows < MIN_ROWS:
         raise InputError(f"discovery needs at least {MIN_ROWS} transitions, got {rows}")
-    if columns > (limit := MAX_COLUMNS.get(method, MAX_PC_COLUMNS)):
-        raise InputError(f"method {method!r} takes at most {limit} state and action columns, got {columns}")
+    if (limit := method.max_columns) is not None and columns > limit:
+        raise InputError(f"method {name!r} takes at most {limit} state and action columns, got {columns}")
     if rows * columns > MAX_VALUES:
         raise InputError(
             f"discovery takes at most {MAX_VALUES // columns:,} rows of {columns} columns, got {rows:,}"
         )
 
 
-def _rows_to_use(data: Transitions, settings: DiscoverySettings, seed: int) -> Transitions:
-    """Each episode's rows together, and for the kernel tests a subsample of them."""
-    if (np.diff(data.episodes) < 0).any():
-        data = data.take(np.argsort(data.episodes, kind="stable"))
-    if limit := {"kci": settings.max_rows, "rcit": MAX_RCIT_ROWS}.get(settings.method):
-        data = data.take(np.sort(np.random.default_rng(seed).permutation(len(data))[:limit]))
-    return data
+def _ask(method: Discovery, data: DiscoveryData) -> np.ndarray:
+    """The method's checked answer, [causes, effects]."""
+    with seeded_globals(data.seed):
+        method.prepare(data)
+        answer = method.find_edges(data) if data.candidates.any() else np.zeros(data.candidates.shape)
+    return checked_answer(method, "find_edges", answer, data.candidates)
 
 
-def _without_repeats(data: Transitions) -> tuple[Transitions, bool]:
-    """If repeated steps always end alike, they add nothing: keep few, and say so where they were many."""
-    ids = row_ids(data.inputs)
-    if (distinct := int(ids.max()) + 1) == len(data):
-        return data, False
-    order = np.argsort(ids, kind="stable")
-    first = np.searchsorted(ids[order], ids[order])
-    if (data.targets[order] != data.targets[order[first]]).any():
-        return data, False
-    kept = np.sort(order[np.arange(len(data)) - first < max(2, ENOUGH_ROWS // distinct)])
-    return data.take(kept), len(data) - distinct >= max(MANY_REPEATS, len(data) / 25)
-
-
-def _effect(
-    data: Transitions,
-    index: int,
-    allowed: np.ndarray,
-    required: np.ndarray,
-    warm: np.ndarray,
+def _weigh(
+    method: Discovery,
+    answer: np.ndarray,
+    candidates: np.ndarray,
     redundancy: Redundancy,
-) -> Effect:
-    """Of copies, one is a candidate: a required one, the effect itself, one in the start, or the first."""
-    itself = (np.arange(len(allowed)) == index) & (index < len(data.factors.state))
-    candidates = allowed & (required | redundancy.preferred(allowed * (1 + 4 * required + 2 * itself + warm)))
-    itself &= candidates
-    side = data.factors.effects
-    columns = [
-        Column(
-            data.targets[:, column].astype(np.float64),
-            data.inputs[:, column].astype(np.float64) if itself.any() else None,
-            side.levels[column] > 0,
-        )
-        for column in side.columns[index]
-    ]
-    columns = [column for column in columns if np.ptp(column.after) > 0]
-    return Effect(columns, candidates, required & candidates, (required | warm) & candidates, itself)
+    settings: DiscoverySettings,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The probability and the evidence of each cause, from a method's answer for one effect."""
+    evidence = answer
+    if not method.gives_evidence:
+        evidence = candidates * (logit(answer.clip(LEAST_DOUBT, 1 - LEAST_DOUBT)) + settings.edge_cost)
+    # A copy that was left out shares the evidence against its twin, but not the evidence for it.
+    evidence = np.where(candidates, evidence, np.minimum(redundancy.copies @ evidence, 0))
+    probability = expit(evidence - settings.edge_cost)
+    return probability if method.gives_evidence else np.where(candidates, answer, probability), evidence
+
+
+def _marks(
+    data: DiscoveryData, index: int, required: np.ndarray, forbidden: np.ndarray, doubts: dict[int, str]
+) -> dict[Edge, tuple[str, str]]:
+    """The status and the note of each edge into one effect that the data did not simply decide."""
+    effect, effect_varies, marks = data.effects.names[index], data.effects.varies[index], {}
+    for cause, name in enumerate(data.causes.names):
+        if required[cause] or forbidden[cause]:
+            marks[name, effect] = "required" if required[cause] else "forbidden", ""
+        elif not (data.causes.varies[cause] and effect_varies):
+            marks[name, effect] = "constant", f"{name if effect_varies else effect} never changes"
+        elif cause in doubts:
+            marks[name, effect] = "cannot tell", doubts[cause]
+    return marks

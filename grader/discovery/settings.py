@@ -1,17 +1,40 @@
-"""The settings of causal discovery."""
+"""The settings of causal discovery, and the names of the built-in methods."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
+from grader.errors import InputError
+from grader.plugins import PluginPoint
 from grader.settings import Settings
+
+if TYPE_CHECKING:
+    from grader.discovery.base import Discovery
+
+METHODS = PluginPoint(
+    "discovery.method",
+    "grader.discovery:Discovery",
+    {
+        "bayes": "grader.discovery.mdl.method:MDL",
+        "score": "grader.discovery.score:GreedyScore",
+        "kci": "grader.discovery.pc:KCI",
+        "rcit": "grader.discovery.pc:RCIT",
+        "chisq": "grader.discovery.pc:ChiSquare",
+        "gsq": "grader.discovery.pc:GSquare",
+        "fisherz": "grader.discovery.pc:FisherZ",
+    },
+)
 
 
 class DiscoverySettings(Settings):
     """How the graph is found."""
 
-    method: Literal["bayes", "score", "kci", "rcit", "chisq", "gsq", "fisherz"] = "bayes"
-    """The posterior over edges, a greedy search in BIC and BDeu, or time-lagged PC with the named test."""
+    method: Annotated[str, BeforeValidator(METHODS.name_of)] = "bayes"
+    """bayes (minimum description length), score (greedy search in BIC and BDeu), time-lagged PC with the test
+    kci, rcit, chisq, gsq or fisherz, or your own subclass of grader.discovery.Discovery as MODULE:CLASS."""
+
+    options: dict[str, Any] = {}
+    """Keywords for the constructor of the method's class."""
 
     threshold: float = Field(default=0.5, gt=0, lt=1)
     """An edge is present where its probability is above this."""
@@ -30,3 +53,41 @@ class DiscoverySettings(Settings):
 
     max_rows: int = Field(default=500, ge=10, le=5000)
     """The kci test takes a seeded subsample of this many rows, since its time is cubic in them."""
+
+    @property
+    def edge_cost(self) -> float:
+        """The prior log-odds against an edge: the nats of evidence that bring its probability to a half."""
+        from scipy.special import logit  # slow to import, and the command line's help does not need it
+
+        return -float(logit(self.prior))
+
+    def build(self) -> "Discovery":
+        """Import the method's class, and call it with `options`.
+
+        Returns:
+            A new instance of the method.
+
+        Raises:
+            InputError: If the class cannot be found, is not a discovery method, or refuses the options.
+        """
+        # No setting is offered as a keyword: the `alpha` of a user's lasso is not the `alpha` of PC.
+        return METHODS.build(self.method, self.options)
+
+
+def checked_option(name: str, value: Any, kind: type, **bounds: Any) -> Any:
+    """Check a numeric option of a built-in method.
+
+    Args:
+        name: The option's name, for the error.
+        value: What the user gave.
+        kind: `int` or `float`.
+        **bounds: Pydantic's bounds, such as `ge=1`.
+
+    Returns:
+        The value, as that kind of number.
+    """
+    try:
+        return TypeAdapter(Annotated[kind, Field(allow_inf_nan=False, **bounds)]).validate_python(value)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Input ")
+        raise InputError(f"discovery.options.{name}: {reason}, got {value!r}") from None

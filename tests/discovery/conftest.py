@@ -40,9 +40,9 @@ def transitions():
 
 @pytest.fixture
 def find():
-    def find(state, after, action=None, method="bayes", **options):
-        settings = DiscoverySettings(method=method, max_rows=150)
-        return find_graph(_transitions(state, after, action), settings, **options)
+    def find(state, after, action=None, method="bayes", options=None, **more):
+        settings = DiscoverySettings(method=method, options=options or {}, max_rows=150)
+        return find_graph(_transitions(state, after, action), settings, **more)
 
     return find
 
@@ -55,3 +55,9 @@ def parents():
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def system(random):
+    x, y, a, first, second = random.normal(size=(5, 400))
+    return {"x": x, "y": y}, {"x": x + a + 0.3 * first, "y": x + 0.3 * second}, {"a": a}

@@ -4,7 +4,6 @@ import json
 import pickle
 import subprocess
 import sys
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,19 +11,12 @@ import torch
 from scipy.special import expit, logit
 
 from grader.discovery.search import find_graph
-from grader.discovery.settings import DiscoverySettings
+from grader.discovery.settings import METHODS, DiscoverySettings
 from grader.errors import InputError
 from grader.graph import Graph
 
-METHODS = get_args(DiscoverySettings.model_fields["method"].annotation)
 EDGES = {("x", "x"), ("a", "x"), ("x", "y")}
-every_method = pytest.mark.parametrize("method", METHODS)
-
-
-@pytest.fixture
-def system(random):
-    x, y, a, first, second = random.normal(size=(5, 400))
-    return {"x": x, "y": y}, {"x": x + a + 0.3 * first, "y": x + 0.3 * second}, {"a": a}
+every_method = pytest.mark.parametrize("method", METHODS.builtin)
 
 
 @every_method
@@ -186,8 +178,8 @@ def test_pc_without_its_extra_says_what_to_install(find, system, monkeypatch):
         find(*system, method="fisherz")
 
 
-def test_the_settings_load_no_torch():
-    code = "import sys, grader.discovery.settings; sys.exit('torch' in sys.modules)"
+def test_the_settings_and_the_base_class_load_no_torch():
+    code = "import sys, grader.discovery.settings; grader.discovery.Discovery; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -5,20 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from grader.discovery.causes import Causes, quantile_bins, renumber
-from grader.discovery.counts import CountCode
+from grader.discovery.discrete import COARSE_BINS, coarse_factors, renumber
+from grader.discovery.mdl.causes import Causes
+from grader.discovery.mdl.counts import MultinomialCode
 
 MAX_INDICATORS, FEW_INDICATORS = 256, 64
 SCREEN_ROWS = 2**14
-COARSE_BINS = 4
 FACTOR_COST = 1.0
-WITNESS_COST = 3.0
-WITNESS_RATE = 0.1  # how often changing a true parent alone is expected to change the label
-
-
-def coarse_values(values: np.ndarray, categorical: bool) -> np.ndarray:
-    """Categories numbered from 0, or a few bins of equal size."""
-    return renumber(values.astype(np.int64)) if categorical else quantile_bins(values, COARSE_BINS)
+MATCHING_COST = 3.0
+CHANGE_RATE = 0.1  # how often changing a true parent alone is expected to change the label
 
 
 class Indicators:
@@ -26,11 +21,7 @@ class Indicators:
 
     def __init__(self, causes: Causes) -> None:
         self.causes = causes
-        self.values = np.zeros((causes.uses.shape[1], len(causes.inputs)), dtype=np.int32)
-        for column in causes.columns:
-            coarse = coarse_values(causes.inputs[:, column], causes.categorical[column])
-            factor = causes.side.owner[column]
-            self.values[factor] = renumber(self.values[factor] * np.int64(coarse.max() + 1) + coarse)
+        self.values = coarse_factors(causes.variables, COARSE_BINS)
         self.levels = self.values.max(1).astype(int) + 1
         order = np.argsort(self.levels, kind="stable")
         order = order[self.levels[order] > 1]
@@ -43,18 +34,20 @@ class Indicators:
         return torch.zeros(len(rows), len(self.owner), device=positions.device).scatter_(1, positions, 1.0)
 
 
-class Tally(NamedTuple):
+class TableSummary(NamedTuple):
     length: float
     cells: int
     conflicts: int  # labels beyond the first in each cell
     eventful: int  # cells that hold more than the commonest label
 
 
-class Table:
-    def __init__(self, indicators: Indicators, rows: np.ndarray, labels: np.ndarray, code: CountCode) -> None:
+class ContingencyTable:
+    def __init__(
+        self, indicators: Indicators, rows: np.ndarray, labels: np.ndarray, code: MultinomialCode
+    ) -> None:
         self.indicators, self.rows, self.labels, self.code = indicators, rows, labels, code
         self.classes = int(labels.max()) + 1
-        self.tallies: dict[bytes, Tally] = {}
+        self.summaries: dict[bytes, TableSummary] = {}
         self.path: list[tuple[int, np.ndarray]] = [(-1, np.zeros(len(rows), dtype=np.int64))]
 
     def _cells(self, parents: np.ndarray) -> np.ndarray:
@@ -68,9 +61,9 @@ class Table:
                 self.path[depth:] = [(factor, cells)]
         return self.path[parents.sum()][1]
 
-    def _tally(self, parents: np.ndarray) -> Tally:
+    def _summary(self, parents: np.ndarray) -> TableSummary:
         key = parents.tobytes()
-        if key not in self.tallies:
+        if key not in self.summaries:
             cells = self._cells(parents)
             size = int(cells.max()) + 1
             counts = np.bincount(self.labels * size + cells, minlength=self.classes * size).reshape(-1, size)
@@ -78,31 +71,31 @@ class Table:
             # A table with about a row in each cell says nothing, at no more than the cost of guessing.
             is_sparse = 2 * size > len(cells)
             length = np.inf if is_sparse else self.code(counts).sum() + FACTOR_COST * parents.sum()
-            self.tallies[key] = Tally(length, size, int(conflicts), int(eventful))
-        return self.tallies[key]
+            self.summaries[key] = TableSummary(length, size, int(conflicts), int(eventful))
+        return self.summaries[key]
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
-        return np.array([self._tally(parents).length for parents in parent_sets])
+        return np.array([self._summary(parents).length for parents in parent_sets])
 
     def determines(self, parents: np.ndarray) -> bool:
         """Whether the labels follow from the parents, with many repeats that could have shown otherwise."""
-        tally = self._tally(parents)
-        return not tally.conflicts and tally.eventful < 0.75 * int(np.count_nonzero(self.labels))
+        summary = self._summary(parents)
+        return not summary.conflicts and summary.eventful < 0.75 * int(np.count_nonzero(self.labels))
 
-    def witnesses(self, without: np.ndarray, with_: np.ndarray) -> float:
+    def matching_evidence(self, without: np.ndarray, with_: np.ndarray) -> float:
         """Nats from rows that agree on the other parents, where the labels follow from the larger set.
 
         Noise would set such rows at odds whether or not they differ in the factor; a parent only if they do.
         """
-        coarse, fine = self._tally(without), self._tally(with_)
+        coarse, fine = self._summary(without), self._summary(with_)
         if fine.conflicts:
             return 0.0
         if not coarse.conflicts:
-            return -WITNESS_RATE * (fine.eventful - coarse.eventful)
+            return -CHANGE_RATE * (fine.eventful - coarse.eventful)
         surprise = coarse.conflicts * np.log((len(self.rows) - coarse.cells) / (fine.cells - coarse.cells))
-        return max(0.0, surprise - WITNESS_COST)
+        return max(0.0, surprise - MATCHING_COST)
 
-    def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
+    def propose(self, parents: np.ndarray, candidates: np.ndarray, edge_cost: float) -> np.ndarray:
         """Add the pair whose joint table best beats its members', or a pair that does so beside a third."""
         indicators, wanted = self.indicators, parents.copy()
         if len(indicators.starts) < 2:
@@ -121,7 +114,7 @@ class Table:
             lengths = np.add.reduceat(np.add.reduceat(lengths, indicators.starts), indicators.starts, 1)
             alone = np.minimum(lengths.diagonal(), self.code(np.bincount(labels)))
             joint = (np.minimum(alone[:, None], alone) - lengths) * open_
-            if joint.max() > (2 + len(third)) * price:
+            if joint.max() > (2 + len(third)) * edge_cost:
                 wanted[[*third, *factors[list(np.unravel_index(joint.argmax(), joint.shape))]]] = True
                 break
         return wanted

@@ -4,48 +4,53 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grader.discovery.causes import rounding
+from grader.discovery.mdl.causes import rounding
 
 FEW_VALUES = 8
-MAX_RULES = 12
+MAX_MASSES = 12
 RAREST = 2e-4  # share of the rows; in a very long log, rarer repeats come about by chance
 NEIGHBOURS = 5
 
 
-class Rules(NamedTuple):
-    obeyed: list[np.ndarray]  # for each rule, the rows that it predicts, once clipped to the column's range
-    ruled: np.ndarray  # the rows that hit a recurring value or step
-    inherited: float  # nats saved by the steps, which need the column's past
+class PointMasses(NamedTuple):
+    components: list[
+        np.ndarray
+    ]  # for each rule, the rows that it predicts, once clipped to the column's range
+    on_mass: np.ndarray  # the rows that hit a recurring value or step
+    self_evidence: float  # nats saved by the steps, which need the column's past
 
 
-def find_rules(after: np.ndarray, before: np.ndarray | None) -> Rules:
+def find_point_masses(after: np.ndarray, before: np.ndarray | None) -> PointMasses:
     values = _recurring(after, np.zeros(len(after)))
-    obeyed, ruled, inherited = [after == value for value in values], np.isin(after, values), 0.0
+    components, on_mass, self_evidence = [after == value for value in values], np.isin(after, values), 0.0
     if before is not None:
         tolerance, change = rounding(after) + rounding(before), after - before
-        rest = ruled if ruled.all() else ~ruled
+        rest = on_mass if on_mass.all() else ~on_mass
         for step in _recurring(change[rest], tolerance[rest]):
             # A step must be commoner than it is from an unrelated past, and than steps just beside it.
-            rivals = after - unrelated(before), change + 20 * tolerance, change - 20 * tolerance
+            rivals = after - shuffled(before), change + 20 * tolerance, change - 20 * tolerance
             hits, *chances = (np.abs(moved - step) <= 2 * tolerance for moved in (change, *rivals))
             count, chance = hits[rest].sum(), max(others[rest].sum() for others in chances)
             if count > far_above(3 * chance):
                 predicted = (before + step).clip(after.min(), after.max())
-                obeyed.insert(0, np.abs(predicted - after) <= 2 * tolerance)
-                ruled, inherited = ruled | hits, inherited + count * np.log(count / (chance + 1))
-    return Rules(obeyed, ruled, inherited)
+                components.insert(0, np.abs(predicted - after) <= 2 * tolerance)
+                on_mass, self_evidence = on_mass | hits, self_evidence + count * np.log(count / (chance + 1))
+    return PointMasses(components, on_mass, self_evidence)
 
 
-def which_rule(obeyed: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def component_labels(components: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """A label for each row, from the fewest rules that cover them; and the rows that obey only one."""
-    needed, uncovered = [], np.ones_like(obeyed[0])
-    while (uncovered & (rule := max(obeyed, key=lambda rule: np.count_nonzero(rule & uncovered)))).any():
-        needed.append(rule)
-        uncovered &= ~rule
+    needed, uncovered = [], np.ones_like(components[0])
+    while (
+        uncovered
+        & (component := max(components, key=lambda component: np.count_nonzero(component & uncovered)))
+    ).any():
+        needed.append(component)
+        uncovered &= ~component
     return np.argmax([*needed, uncovered], 0), np.flatnonzero(np.sum(needed, 0) < 2)
 
 
-def unrelated(values: np.ndarray) -> np.ndarray:
+def shuffled(values: np.ndarray) -> np.ndarray:
     """The same values, each moved to a row that it has nothing to do with, by steps of the golden ratio."""
     return values[np.argsort(np.arange(len(values)) * (5**0.5 - 1) / 2 % 1)]
 
@@ -74,7 +79,7 @@ def _recurring(values: np.ndarray, tolerance: np.ndarray) -> list[float]:
         beside[:-shift] = np.maximum(beside[:-shift], counts[shift:] * near)
     few = len(counts) <= min(FEW_VALUES, len(values) // 4)
     chosen = np.flatnonzero(few | (counts > np.maximum(3 * beside + 2, RAREST * len(values))))
-    chosen = chosen[np.argsort(-counts[chosen], kind="stable")[:MAX_RULES]]
+    chosen = chosen[np.argsort(-counts[chosen], kind="stable")[:MAX_MASSES]]
     return ordered[starts[chosen] + counts[chosen] // 2].tolist()
 
 

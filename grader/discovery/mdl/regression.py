@@ -6,29 +6,31 @@ terms in the parents at hand are cheap, a new parent is dear, and each must beat
 
 import numpy as np
 
-from grader.discovery.atoms import PRODUCT_COST, Atoms, padded, products, singles
-from grader.discovery.growth import ROUNDS, grow
-from grader.discovery.pool import MAX_TERMS, Fit, Pool
+from grader.discovery.mdl.basis import PRODUCT_COST, BasisFunctions, padded, products, singles
+from grader.discovery.mdl.growth import ROUNDS, grow
+from grader.discovery.mdl.pool import Fit, TermPool
 
 FEW_PARENTS, MAX_POOL = 6, 400
-CROWD = 20  # with more parents than this, no more are sought
-BRIEF = 3  # rounds of growth for a rival fit
-SPREAD_SURCHARGE = 2.0  # nats more for each term of the spread, which seldom has parents of its own
-ENTRY = 3.0  # so many nats of a parent's cost, beyond one weight, are never discounted
-QUIET = 1e-3  # a mean squared residual below this, under many terms, is taken for misfit and not noise
-TOLL = 0.15  # the share of such misfit that a parent must remove
+MAX_PARENTS = 20  # with more parents than this, no more are sought
+BRIEF_ROUNDS = 3  # rounds of growth for a rival fit
+NOISE_SURCHARGE = 2.0  # nats more for each term of the spread, which seldom has parents of its own
+ENTRY_COST = 3.0  # so many nats of a parent's cost, beyond one weight, are never discounted
+NEAR_EXACT = 1e-3  # a mean squared residual below this, under many terms, is taken for misfit and not noise
+MISFIT_SHARE = 0.15  # the share of such misfit that a parent must remove
 PROXY_ROWS, PREDICTABLE = 1000, 0.7
 
 
 class Regression:
     """`target` has a value for every row; only those under `keep` count."""
 
-    def __init__(self, atoms: Atoms, target: np.ndarray, keep: np.ndarray, is_spread: bool = False) -> None:
-        self.atoms, self.is_spread = atoms, is_spread
-        self.pool = Pool(atoms, target, keep, SPREAD_SURCHARGE * is_spread)
+    def __init__(
+        self, basis: BasisFunctions, target: np.ndarray, keep: np.ndarray, is_noise_model: bool = False
+    ) -> None:
+        self.basis, self.is_noise_model = basis, is_noise_model
+        self.pool = TermPool(basis, target, keep, NOISE_SURCHARGE * is_noise_model)
         self.fit = self.flat = self.pool.solve([self.pool.intercept])
         self.full = False
-        self.impersonated: set[int] = set()
+        self.proxied: set[int] = set()
         self.rivals: dict[bytes, Fit] = {}  # by the parents that they may use
 
     @property
@@ -37,120 +39,122 @@ class Regression:
 
     @property
     def determined(self) -> bool:
-        return self.fit.error < QUIET * self.flat.error
+        return self.fit.error < NEAR_EXACT * self.flat.error
 
     @property
     def noisy(self) -> bool:
         """Whether the residuals are noise, and not rounding or what the terms could not reach."""
-        return not self.exact and not self.fit.crowded and len(self.fit.terms) < 0.75 * MAX_TERMS
+        return not self.exact and not self.fit.dense and len(self.fit.terms) < 0.75 * self.basis.max_terms
 
     @property
     def thorough(self) -> bool:
         """Whether rival fits may still grow terms of their own."""
-        atoms = self.atoms
-        return atoms.sceptical and not atoms.wide and len(self.pool.terms) - atoms.plain < MAX_POOL
+        basis = self.basis
+        return basis.sceptical and not basis.wide and len(self.pool.terms) - basis.linear < MAX_POOL
 
     def is_linear(self, candidates: np.ndarray) -> bool:
         """Whether the target is exactly linear. To be asked before any term is grown."""
-        return self.pool.is_exact(self.pool.overfit(candidates))
+        return self.pool.is_exact(self.pool.saturated(candidates))
 
-    def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
+    def propose(self, parents: np.ndarray, candidates: np.ndarray, edge_cost: float) -> np.ndarray:
         """The parents, and the factors that the regression asks for at this price."""
         pool = self.pool
 
         def total(fit: Fit) -> float:
-            return fit.length + price * (fit.used & ~parents).sum()
+            return fit.length + edge_cost * (fit.used & ~parents).sum()
 
-        fit = grow(pool, self.fit, parents, candidates, price, survey=not self.is_spread)
+        fit = grow(pool, self.fit, parents, candidates, edge_cost, interactions=not self.is_noise_model)
         # An early choice may be a stand-in for factors that it kept out.
-        for parent in () if fit.crowded else np.flatnonzero(fit.used & ~parents).tolist():
+        for parent in () if fit.dense else np.flatnonzero(fit.used & ~parents).tolist():
             others = _without(candidates, parent)
-            rival = pool.select(fit, parents, others, price)
+            rival = pool.select(fit, parents, others, edge_cost)
             if (rival.used & ~fit.used).any() and rival.error < 2 * fit.error and self.thorough:
-                rival = grow(pool, rival, parents, others, price, BRIEF)
+                rival = grow(pool, rival, parents, others, edge_cost, BRIEF_ROUNDS)
             if total(rival) < total(fit):
-                fit = grow(pool, rival, parents, candidates, price, ROUNDS if self.thorough else BRIEF)
-        self.fit, self.full = fit, bool(fit.used.sum() > CROWD)
+                fit = grow(
+                    pool, rival, parents, candidates, edge_cost, ROUNDS if self.thorough else BRIEF_ROUNDS
+                )
+        self.fit, self.full = fit, bool(fit.used.sum() > MAX_PARENTS)
         return parents | fit.used
 
     def evidence(self, parents: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         pool = self.pool
         fit = self.rivals.get(parents.tobytes(), self.fit)
-        resume = fit is not self.fit and not fit.crowded and self.thorough
+        resume = fit is not self.fit and not fit.dense and self.thorough
         fit = grow(pool, fit, parents, parents, 0, ROUNDS * resume)
-        offers = self._offers(fit, parents)
-        evidence = offers.max(0)
+        entry_gains = self._entry_gains(fit, parents)
+        evidence = entry_gains.max(0)
         for parent in np.flatnonzero(parents & ~fit.used & (evidence > 0)):  # kept out by the limit on terms
-            if fit.gains[term := int(offers[:, parent].argmax())] > 0:
+            if fit.gains[term := int(entry_gains[:, parent].argmax())] > 0:
                 fit = pool.solve([*fit.terms, term])
         self.fit, self.rivals = fit, {}
         if used := np.flatnonzero(fit.used).tolist():
-            saved, spent, yardstick = np.array([self._defend(parent, parents) for parent in used]).T
-            entry = np.minimum(spent, pool.weight_cost + ENTRY)
-            trusted = self.exact or not self.atoms.sceptical
-            doubt = 1.0 if trusted else yardstick * self._inflation(list(self.rivals.values()))
+            saved, spent, dispersion = np.array([self._refit_without(parent, parents) for parent in used]).T
+            entry = np.minimum(spent, pool.weight_cost + ENTRY_COST)
+            trusted = self.exact or not self.basis.sceptical
+            doubt = 1.0 if trusted else dispersion * self._variance_inflation(list(self.rivals.values()))
             evidence[used] = np.minimum(saved - spent, (saved - spent + entry) / doubt - entry)
         return evidence
 
-    def _offers(self, fit: Fit, parents: np.ndarray) -> np.ndarray:
+    def _entry_gains(self, fit: Fit, parents: np.ndarray) -> np.ndarray:
         """[members, factors]: the nats that a term would save, under each factor that it alone would add."""
         pool, gains = self.pool, fit.gains
         if self.full or pool.is_exact(fit):
             gains = np.zeros_like(gains)
-        elif pool.can_overfit(fit, parents):
-            gains = np.minimum(gains, pool.overfit(parents).gains)
+        elif pool.can_saturate(fit, parents):
+            gains = np.minimum(gains, pool.saturated(parents).gains)
         new = pool.uses & ~parents
         speaks = pool.uses & (new.sum(1, keepdims=True) == new)
         return np.where(speaks, (gains - pool.cost)[:, None], -2 * pool.weight_cost - PRODUCT_COST)
 
-    def _defend(self, parent: int, parents: np.ndarray) -> tuple[float, float, float]:
+    def _refit_without(self, parent: int, parents: np.ndarray) -> tuple[float, float, float]:
         """Fit again without a parent. Returns the nats that it saves, those it costs, and a yardstick."""
         pool, fit, others = self.pool, self.fit, _without(parents, parent)
         own = [term for term in fit.terms if pool.uses[term, parent]]
-        if fit.crowded or not self.atoms.sceptical:
+        if fit.dense or not self.basis.sceptical:
             rival = pool.solve([term for term in fit.terms if term not in own])
         else:
             rival = pool.select(fit, others, others, 0)
         # Under many terms in few parents, even a large gain may be only a shortcut to what the others do.
-        intricate = len(fit.terms) > MAX_TERMS / 2 and fit.used.sum() <= FEW_PARENTS
+        intricate = len(fit.terms) > self.basis.max_terms / 2 and fit.used.sum() <= FEW_PARENTS
         margin = 1e3 if self.exact or intricate else 2
         doubtful = (
-            self.atoms.sceptical and fit.curved and not fit.crowded and rival.error < margin * fit.error
+            self.basis.sceptical and fit.nonlinear and not fit.dense and rival.error < margin * fit.error
         )
-        quiet = self.atoms.sceptical and fit.error < QUIET * pool.rows
+        near_exact = self.basis.sceptical and fit.error < NEAR_EXACT * pool.rows
         if doubtful and self.thorough:
-            if quiet:
-                rival = grow(pool, rival, others, others, 0, BRIEF)
-            if pool.rows >= PROXY_ROWS and not (self.exact or pool.frozen or parent in self.impersonated):
-                self._impersonate(parent, others & fit.used, own)
+            if near_exact:
+                rival = grow(pool, rival, others, others, 0, BRIEF_ROUNDS)
+            if pool.rows >= PROXY_ROWS and not (self.exact or pool.frozen or parent in self.proxied):
+                self._add_proxies(parent, others & fit.used, own)
         self.rivals[others.tobytes()] = rival
 
-        saved, spent, yardstick = pool.saving(rival, fit), fit.cost - rival.cost, 1.0
+        saved, spent, dispersion = pool.saving(rival, fit), fit.cost - rival.cost, 1.0
         if self.exact:  # so near to rounding, only a large difference is real
             return (saved, spent, 1) if rival.error > 10 * fit.error else (0, pool.weight_cost, 1)
-        if doubtful and pool.can_overfit(fit, others):
-            rich = pool.overfit(others, own)
-            beyond = pool.saving(pool.overfit(others), rich), pool.cost[own].sum()
+        if doubtful and pool.can_saturate(fit, others):
+            rich = pool.saturated(others, own)
+            beyond = pool.saving(pool.saturated(others), rich), pool.cost[own].sum()
             saved, spent = min((saved, spent), beyond, key=lambda pair: pair[0] - pair[1])
             # Where any term at all would save many nats, the residuals are misfit, and set the scale.
-            yardstick = max(1.0, pool.saving(fit, rich) / max(1.5 * (len(rich.terms) - len(fit.terms)), 1))
-        return saved - TOLL * pool.rows / 2 * (quiet and not self.noisy), spent, yardstick
+            dispersion = max(1.0, pool.saving(fit, rich) / max(1.5 * (len(rich.terms) - len(fit.terms)), 1))
+        return saved - MISFIT_SHARE * pool.rows / 2 * (near_exact and not self.noisy), spent, dispersion
 
-    def _impersonate(self, parent: int, others: np.ndarray, own: list[int]) -> None:
+    def _add_proxies(self, parent: int, others: np.ndarray, own: list[int]) -> None:
         """Pool the parent's terms, made from what the others predict of it. A bystander adds no more."""
-        atoms, pool, causes = self.atoms, self.pool, self.atoms.causes
-        self.impersonated.add(parent)
-        inputs, predictable = causes.inputs[atoms.sample].astype(np.float64), False
-        for column in np.intersect1d(causes.side.columns[parent], atoms.numeric):
-            model = Regression(atoms, causes.inputs[:, column].astype(np.float64), np.ones_like(pool.keep))
-            fit = grow(model.pool, model.flat, others, others, 0, BRIEF)
+        basis, pool, causes = self.basis, self.pool, self.basis.causes
+        self.proxied.add(parent)
+        inputs, predictable = causes.inputs[basis.sample].astype(np.float64), False
+        for column in np.intersect1d(causes.side.columns[parent], basis.numeric):
+            model = Regression(basis, causes.inputs[:, column].astype(np.float64), np.ones_like(pool.keep))
+            fit = grow(model.pool, model.flat, others, others, 0, BRIEF_ROUNDS)
             if fit.error < PREDICTABLE * model.flat.error:
-                inputs[:, column], predictable = model.pool.predict(fit, atoms.sample), True
+                inputs[:, column], predictable = model.pool.predict(fit, basis.sample), True
         if predictable:
-            terms = [pool.terms[term] for term in own] + singles(atoms.uses[:, parent])
-            pool.add_proxies(products(atoms.evaluate(inputs)[0], padded(terms, atoms.ones)), others)
+            terms = [pool.terms[term] for term in own] + singles(basis.uses[:, parent])
+            pool.add_proxies(products(basis.evaluate(inputs)[0], padded(terms, basis.ones)), others)
 
-    def _inflation(self, rivals: list[Fit]) -> np.ndarray:
+    def _variance_inflation(self, rivals: list[Fit]) -> np.ndarray:
         """How far each gain overstates its case, by resting on a few rows or on rows that are alike."""
         pool, residuals = self.pool, self.pool.residuals([self.fit, *rivals])
         change = residuals[1:] - residuals[0]
@@ -160,28 +164,28 @@ class Regression:
         memory = (memory - 2 / pool.sampled**0.5).clamp(0, 0.9)
         return (uneven.clamp(min=1) * (1 + memory) / (1 - memory)).cpu().numpy()
 
-    def confirm(self) -> bool:
+    def refit_on_all_rows(self) -> bool:
         """Weigh a linear fit of the sample on all the rows. Returns whether there were more.
 
         A curved fit is left as it is: it was grown on the sample, so more rows would show its misfit.
         """
-        atoms, pool = self.atoms, self.pool
-        if len(atoms.sample) < len(pool.keep) and not self.fit.curved:
-            curves = [term for term in singles(atoms.uses @ self.fit.used) if term not in pool.known]
+        basis, pool = self.basis, self.pool
+        if len(basis.sample) < len(pool.keep) and not self.fit.nonlinear:
+            curves = [term for term in singles(basis.uses @ self.fit.used) if term not in pool.known]
             if curves:  # so that a slight bend goes to a parent too
                 pool.extend(curves)
             pool.take_all_rows(self.fit.used)
             self.fit, self.rivals = pool.solve(self.fit.terms), {}
         return pool.frozen
 
-    def spread(self) -> "Regression":
+    def noise_model(self) -> "Regression":
         """The same search for the size of the residuals, on the sample."""
-        pool, sample = self.pool, self.atoms.sample
+        pool, sample = self.pool, self.basis.sample
         size, keep = np.zeros(len(pool.keep)), np.zeros_like(pool.keep)
         size[sample] = (pool.residuals([self.fit])[0].abs() / pool.weights.clamp(min=1e-30)).cpu().numpy()
         keep[sample] = pool.keep[sample]
         ceiling = np.sort(size[keep])[int(0.98 * pool.sampled)]
-        return Regression(self.atoms, np.minimum(size, ceiling), keep, is_spread=True)
+        return Regression(self.basis, np.minimum(size, ceiling), keep, is_noise_model=True)
 
 
 def _without(factors: np.ndarray, factor: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import gammaln
 
 
-class CountCode:
+class MultinomialCode:
     """With chance `alike` the labels are all the same; otherwise their distribution has Jeffreys' prior."""
 
     def __init__(self, rows: int, classes: int, alike: float) -> None:
@@ -14,7 +14,7 @@ class CountCode:
         self._alike = -np.logaddexp(self._each - self._total, np.log(alike / classes))
         self._alike[0] = 0
 
-    def of_one(self, counts: list[int]) -> float:
+    def single(self, counts: list[int]) -> float:
         total = sum(counts)
         if max(counts) == total:
             return self._alike[total]

@@ -6,37 +6,11 @@ from itertools import combinations
 import numpy as np
 import torch
 
-from grader.transitions import Transitions
+from grader.discovery.data import Variables
+from grader.discovery.discrete import by_frequency, quantile_bins
 
 BINS = 64
 MAX_RELATIONS = 64
-BLOCK = 2**13  # values that fit in the cache
-
-
-def renumber(ids: np.ndarray) -> np.ndarray:
-    """Whole numbers from 0, in the same order but with no gaps."""
-    if ids.max() > 8 * len(ids):
-        return np.unique(ids, return_inverse=True)[1]
-    occurring = np.bincount(ids).astype(bool).nonzero()[0]
-    numbers = np.empty(occurring[-1] + 1, dtype=np.int64)
-    numbers[occurring] = np.arange(len(occurring))
-    return numbers.take(ids)
-
-
-def row_ids(columns: np.ndarray) -> np.ndarray:
-    """For each row, a number from 0 that it shares with exactly the rows equal to it."""
-    ids, count = np.zeros(len(columns), dtype=np.int64), 1
-    for column in columns.T:
-        whole = column.dtype.kind in "iub" and column.min() >= 0 and column.max() < len(column)
-        codes = column if whole else np.unique(column, return_inverse=True)[1]
-        levels = int(codes.max()) + 1
-        ids, count = ids * levels + codes, count * levels
-        if count > 2**31:  # before the next column can overflow
-            ids = renumber(ids)
-            count = int(ids.max()) + 1
-            if count == len(ids):
-                return ids
-    return renumber(ids)
 
 
 def rounding(values: np.ndarray) -> np.ndarray:
@@ -46,39 +20,14 @@ def rounding(values: np.ndarray) -> np.ndarray:
     return 2.5e-7 * (np.abs(values) if single else np.abs(values - values.mean()) + values.std())
 
 
-def by_frequency(categories: np.ndarray, limit: int) -> np.ndarray:
-    """Categories renumbered from the commonest down, so that their own numbers mean nothing."""
-    _, first, ids, counts = np.unique(categories, return_index=True, return_inverse=True, return_counts=True)
-    return np.minimum(np.lexsort((first, -counts)).argsort(), limit - 1)[ids]
-
-
-def quantile_bins(values: np.ndarray, bins: int) -> np.ndarray:
-    """Ordered bins of about equal size, as bytes. A value that fills a bin gets one of its own."""
-    ordered = np.sort(values)
-    rises = ordered[1:] > ordered[:-1]
-    if np.count_nonzero(rises) < bins:
-        edges = ordered[1:][rises]
-    else:
-        edges = ordered[np.arange(1, bins) * len(values) // bins]
-        repeated = np.r_[False, edges[1:] == edges[:-1]]
-        edges = np.unique(np.where(repeated, np.nextafter(edges, np.inf), edges))
-        edges = edges[edges > ordered[0]]
-    # With so few edges, comparing with each is several times faster than a binary search.
-    blocks = np.array_split(np.ascontiguousarray(values), len(values) // BLOCK + 1)
-    return np.concatenate([(block >= edges[:, None]).view(np.uint8).sum(0, np.uint8) for block in blocks])
-
-
 class Causes:
     """The columns that vary. Sets of factors are Boolean masks over all the causes."""
 
-    def __init__(self, data: Transitions, device: torch.device) -> None:
-        side = data.factors.causes
-        self.device, self.side, self.inputs = device, side, data.inputs
-        self.next_states = data.targets[:, : data.factors.state_width]
-        self.columns = np.flatnonzero((data.inputs != data.inputs[0]).any(0))
-        self.categorical = side.levels > 0
-        self.uses = np.eye(len(side.names), dtype=bool)[side.owner]  # [columns, factors]
-        self.varies = self.uses[self.columns].any(0)
+    def __init__(self, variables: Variables, next_states: np.ndarray, device: str | torch.device) -> None:
+        self.variables, self.next_states, self.device = variables, next_states, torch.device(device)
+        self.side, self.inputs, self.varies = variables.side, variables.values, variables.varies
+        self.columns, self.categorical = variables.varying_columns, variables.categorical
+        self.uses = np.eye(len(variables.names), dtype=bool)[variables.owner]
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)

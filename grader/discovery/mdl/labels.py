@@ -4,24 +4,24 @@ from functools import cached_property
 
 import numpy as np
 
-from grader.discovery import softmax
-from grader.discovery.causes import by_frequency
-from grader.discovery.counts import CountCode
-from grader.discovery.table import Indicators, Table
-from grader.discovery.tree import SPLIT_COST, Questions, Tree
+from grader.discovery.discrete import by_frequency
+from grader.discovery.mdl.counts import MultinomialCode
+from grader.discovery.mdl.softmax import SoftmaxFeatures, SoftmaxRegression
+from grader.discovery.mdl.table import ContingencyTable, Indicators
+from grader.discovery.mdl.tree import SPLIT_COST, DecisionTree, Questions
 
 MAX_CLASSES = 32
 WIDE = 48  # with more factors than this, only those that a first small tree asks about are weighed
-LUCK, SURE_SIZE = 1.2, 30.0  # nats for each root nat of a tree's size beyond the sure one
+GREEDY_NOISE, SURE_SIZE = 1.2, 30.0  # nats for each root nat of a tree's size beyond the sure one
 SLIGHT = 15.0  # nats of evidence that call for a second look
 IDLE_SPLIT = SPLIT_COST + np.log(4)
 
 
-class Labels:
+class LabelModel:
     def __init__(
         self,
         questions: Questions,
-        features: softmax.Features,
+        features: SoftmaxFeatures,
         indicators: Indicators,
         rows: np.ndarray,
         labels: np.ndarray,
@@ -29,36 +29,38 @@ class Labels:
     ) -> None:
         self.rows, self.labels = rows, by_frequency(labels, MAX_CLASSES)
         self.indicators, self.features = indicators, features
-        self.counts = CountCode(len(rows), int(self.labels.max()) + 1, alike=0.95 if noise_free else 0.5)
+        self.counts = MultinomialCode(
+            len(rows), int(self.labels.max()) + 1, alike=0.95 if noise_free else 0.5
+        )
         self.wide = np.count_nonzero(questions.uses.any(0)) > WIDE
         self.tree = self._tree(questions)
-        self.softmax: softmax.Softmax | None = None
+        self.softmax: SoftmaxRegression | None = None
 
         self.focus = np.ones(questions.uses.shape[1], dtype=bool)
         self.determined = False  # whether the proposed parents leave next to no doubt about a label
 
-    def _tree(self, questions: Questions) -> Tree:
-        return Tree(questions, self.rows, self.labels, self.counts, forks=3 if self.wide else 12)
+    def _tree(self, questions: Questions) -> DecisionTree:
+        return DecisionTree(questions, self.rows, self.labels, self.counts, max_forks=3 if self.wide else 12)
 
     @cached_property
-    def table(self) -> Table:
-        return Table(self.indicators, self.rows, self.labels, self.counts)
+    def table(self) -> ContingencyTable:
+        return ContingencyTable(self.indicators, self.rows, self.labels, self.counts)
 
-    def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
-        asked, unexplained = self.tree.propose(parents, candidates, price)
+    def propose(self, parents: np.ndarray, candidates: np.ndarray, edge_cost: float) -> np.ndarray:
+        asked, unexplained = self.tree.propose(parents, candidates, edge_cost)
         wanted = parents | asked
         if self.wide:
-            self.focus = asked if asked.any() else self.table.propose(asked, candidates, price)
+            self.focus = asked if asked.any() else self.table.propose(asked, candidates, edge_cost)
             self.tree = self._tree(self.tree.questions.about(self.focus))
             self.determined = unexplained < 0.05
             return wanted | self.focus
         self.determined = unexplained < 0.05 or self.table.determines(wanted)
         if self.determined:
             return wanted
-        wanted = self.table.propose(wanted, candidates, price)
+        wanted = self.table.propose(wanted, candidates, edge_cost)
         if self.features.can_fit(self.labels):
-            self.softmax = softmax.Softmax(self.features, self.rows, self.labels)
-            wanted = self.softmax.propose(wanted, candidates, price)
+            self.softmax = SoftmaxRegression(self.features, self.rows, self.labels)
+            wanted = self.softmax.propose(wanted, candidates, edge_cost)
         self.determined = min(unexplained, self.length(wanted) / self.tree.root.length) < 0.15
         return wanted
 
@@ -76,18 +78,18 @@ class Labels:
         larger, smaller = np.where(inside, 0, own), np.where(inside, own, 0)
         trees, other = self.tree.lengths(sets), self._other_lengths(sets)
         if self.tree.questions.unordered < len(self.tree.questions.asked) and not self.wide:
-            gaps, rough = trees[1:, 0] - trees[0, 0], trees[0].copy()
+            gaps, greedy = trees[1:, 0] - trees[0, 0], trees[0].copy()
             if (inside & (np.abs(gaps - SLIGHT) < SLIGHT)).any():
                 # The trees with and without a doubtful parent get the same second chance.
                 for index in [0, *own[inside & (gaps < 2 * SLIGHT)]]:
-                    trees[index] = self.tree.polished(sets[index])
-                trees[own[~inside]] += trees[0] - rough
+                    trees[index] = self.tree.regrown(sets[index])
+                trees[own[~inside]] += trees[0] - greedy
         # Greedy growth is partly luck, the more so the larger the tree. So a factor must save more in a
         # large tree, and gets little credit for making a tree smaller without making it purer.
         tree, size = trees[:, 0], trees[:, 0] - trees[:, 1]
-        luck = LUCK * np.maximum(size[larger] - SURE_SIZE, 0) ** 0.5
-        luck += 0.75 * np.maximum(size[smaller] - size[larger], 0)
-        saved = np.minimum(tree, other)[smaller] - np.minimum(tree[larger] + luck, other[larger])
+        margin = GREEDY_NOISE * np.maximum(size[larger] - SURE_SIZE, 0) ** 0.5
+        margin += 0.75 * np.maximum(size[smaller] - size[larger], 0)
+        saved = np.minimum(tree, other)[smaller] - np.minimum(tree[larger] + margin, other[larger])
         # Parents that only help together must not each take the credit for it.
         if (slight := inside & (saved > 0) & (saved < SLIGHT)).sum() > 1:
             together = self.length(sets[own[slight]].all(0)) - min(tree[0], other[0])
@@ -95,5 +97,5 @@ class Labels:
         # Where the best code has no use for a factor, the cheapest way to make it a parent is an idle split.
         saved[np.abs(saved) < 1e-9] = -IDLE_SPLIT
         evidence = np.full(len(parents), -IDLE_SPLIT)
-        evidence[candidates] = saved + list(map(self.table.witnesses, sets[smaller], sets[larger]))
+        evidence[candidates] = saved + list(map(self.table.matching_evidence, sets[smaller], sets[larger]))
         return evidence

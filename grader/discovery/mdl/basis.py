@@ -2,12 +2,12 @@
 
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 
-from grader.discovery.causes import Causes
+from grader.discovery.mdl.causes import Causes
 
 Term = tuple[int, ...]  # sorted atom numbers; () is the intercept
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles at which a column may bend or jump
@@ -19,37 +19,37 @@ MAX_LEVELS = 64
 MAX_MONOMIALS = 240
 
 
-def middle_and_reach(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def median_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Along the last axis: the median, and a scale that a heavy tail does not inflate."""
     ordered = np.sort(values)
-    low, middle, high = (ordered[..., int(q * (values.shape[-1] - 1) + 0.5)] for q in (0.05, 0.5, 0.95))
-    reach = np.where(high > low, high - low, ordered[..., -1] - ordered[..., 0]) / 2
-    return middle, np.where(reach > 0, reach, 1.0)
+    low, median, high = (ordered[..., int(q * (values.shape[-1] - 1) + 0.5)] for q in (0.05, 0.5, 0.95))
+    scale = np.where(high > low, high - low, ordered[..., -1] - ordered[..., 0]) / 2
+    return median, np.where(scale > 0, scale, 1.0)
 
 
-class Bank(NamedTuple):
+class TermValues(NamedTuple):
     """Terms with their values on the sample, in single precision, for screening."""
 
     terms: list[Term]
-    atoms: np.ndarray
+    functions: np.ndarray
     values: torch.Tensor
     squares: torch.Tensor
 
     @classmethod
-    def of(cls, values: torch.Tensor, terms: list[Term]) -> "Bank":
-        atoms = padded(terms, len(values) - 1)
-        values = products(values, atoms)
-        return cls(terms, atoms, values, values.square())
+    def of(cls, values: torch.Tensor, terms: list[Term]) -> Self:
+        functions = padded(terms, len(values) - 1)
+        values = products(values, functions)
+        return cls(terms, functions, values, values.square())
 
 
-class Atoms:
+class BasisFunctions:
     """First the plain atoms (each column itself, or an indicator for each category), then the curves.
 
     Their shapes are set on the `sample` rows, whose values are kept.
     """
 
-    def __init__(self, causes: Causes, sample: np.ndarray, sceptical: bool = True) -> None:
-        self.causes, self.sample, self.sceptical = causes, sample, sceptical
+    def __init__(self, causes: Causes, sample: np.ndarray, sceptical: bool, max_terms: int) -> None:
+        self.causes, self.sample, self.sceptical, self.max_terms = causes, sample, sceptical, max_terms
         inputs = causes.inputs[sample].T
         self.numeric = causes.columns[~causes.categorical[causes.columns]]
         self.levels = [
@@ -58,27 +58,27 @@ class Atoms:
             for level in _common_levels(inputs[column])
         ]
         numbers = inputs[self.numeric].astype(np.float64)
-        self.middle, self.reach = (value[:, None] for value in middle_and_reach(numbers))
+        self.median, self.scale = (value[:, None] for value in median_and_scale(numbers))
         self.wide = len(self.numeric) > WIDE
         places = [] if self.wide else [int(q * len(sample)) for q in KNOTS]
-        knots = (np.sort(numbers)[:, places] - self.middle) / self.reach
+        knots = (np.sort(numbers)[:, places] - self.median) / self.scale
         self.knots = causes.tensor(knots.clip(-OUTLYING, OUTLYING)[..., None])
         self.low, self.high = (
-            causes.tensor(((end[:, None] - self.middle) / self.reach)[..., None])
+            causes.tensor(((end[:, None] - self.median) / self.scale)[..., None])
             for end in (numbers.min(1), numbers.max(1))
         )
         self.centres: torch.Tensor | None = None
         self.slopes: torch.Tensor | None = None
         self.values, self.weights = self.evaluate(causes.inputs[sample])
-        self.rough = self.values.float()
+        self.values32 = self.values.float()
 
         curve_costs = [*SMOOTH_COSTS, *[KNOT_COST] * 2 * len(places)]
         discrete = np.array([column for column, _ in self.levels], dtype=np.int64)
         columns = np.r_[self.numeric, discrete, np.repeat(self.numeric, len(curve_costs))]
-        self.plain, self.ones = len(self.numeric) + len(discrete), len(columns)
+        self.linear, self.ones = len(self.numeric) + len(discrete), len(columns)
         owner = causes.side.owner[columns]
-        which = np.log(np.bincount(owner[: self.plain], minlength=len(causes.varies)).clip(1))[owner]
-        shape = np.r_[np.zeros(self.plain), np.tile(curve_costs, len(self.numeric))]
+        which = np.log(np.bincount(owner[: self.linear], minlength=len(causes.varies)).clip(1))[owner]
+        shape = np.r_[np.zeros(self.linear), np.tile(curve_costs, len(self.numeric))]
         self.cost = np.r_[PRODUCT_COST + which + shape, 0]
         self.uses = np.vstack([causes.uses[columns], np.zeros_like(causes.varies)])
 
@@ -86,7 +86,7 @@ class Atoms:
         """The atoms, [atoms + 1, rows] with ones last, and row weights that tame outlying inputs."""
         causes = self.causes
         inputs = rows.T
-        line = causes.tensor((inputs[self.numeric] - self.middle) / self.reach)[:, None]
+        line = causes.tensor((inputs[self.numeric] - self.median) / self.scale)[:, None]
         ones = line.new_ones(1, len(rows))
         weights = 1 / torch.cat([line[:, 0].abs() / OUTLYING, ones]).amax(0)
         flags = np.array([inputs[column] == level for column, level in self.levels]).reshape(-1, len(rows))
@@ -113,7 +113,7 @@ class Atoms:
         index = self.causes.tensor(rows)
         return self.values.index_select(1, index), self.weights[index]
 
-    def plain_gram(self, weights: torch.Tensor) -> torch.Tensor:
+    def linear_gram(self, weights: torch.Tensor) -> torch.Tensor:
         """Under squared row weights. Most rows keep their usual weight, so only the others are read."""
         altered = torch.nonzero(weights != self.weights.square())[:, 0]
         if 2 * len(altered) > len(weights):
@@ -121,36 +121,40 @@ class Atoms:
         return self._usual_gram + self._gram(altered, weights - self.weights.square())
 
     def _gram(self, rows: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-        values = self.values[: self.plain].index_select(1, rows)
+        values = self.values[: self.linear].index_select(1, rows)
         return (values * weights[rows]) @ values.T
 
     @cached_property
     def _usual_gram(self) -> torch.Tensor:
         return self._gram(torch.nonzero(self.weights)[:, 0], self.weights.square())
 
-    def bank(self, wanted: np.ndarray) -> Bank:
+    def term_values(self, wanted: np.ndarray) -> TermValues:
         """At least the wanted atoms."""
-        if not wanted[self.plain :].any() and 2 * wanted.sum() > self.plain:
-            terms, atoms, values, squares = self._all
-            return Bank(terms[: self.plain], atoms[: self.plain], values[: self.plain], squares[: self.plain])
-        return self._all if 2 * wanted.sum() > self.ones else Bank.of(self.rough, singles(wanted))
+        if not wanted[self.linear :].any() and 2 * wanted.sum() > self.linear:
+            terms, functions, values, squares = self._all
+            return TermValues(
+                terms[: self.linear], functions[: self.linear], values[: self.linear], squares[: self.linear]
+            )
+        return self._all if 2 * wanted.sum() > self.ones else TermValues.of(self.values32, singles(wanted))
 
     @cached_property
-    def _all(self) -> Bank:
+    def _all(self) -> TermValues:
         every = np.arange(self.ones)
-        return Bank(singles(every >= 0), every[:, None], self.rough[:-1], self.rough[:-1].square())
+        return TermValues(
+            singles(every >= 0), every[:, None], self.values32[:-1], self.values32[:-1].square()
+        )
 
     @cached_property
-    def monomials(self) -> Bank:
+    def monomials(self) -> TermValues:
         """The plain atoms and, if they are few, their pairs. Two of these make any product of up to four."""
-        terms: list[Term] = [(), *((atom,) for atom in range(self.plain))]
-        if self.plain * (self.plain + 3) // 2 < MAX_MONOMIALS:
-            terms += combinations_with_replacement(range(self.plain), 2)
-        return Bank.of(self.rough, terms)
+        terms: list[Term] = [(), *((function,) for function in range(self.linear))]
+        if self.linear * (self.linear + 3) // 2 < MAX_MONOMIALS:
+            terms += combinations_with_replacement(range(self.linear), 2)
+        return TermValues.of(self.values32, terms)
 
 
-def singles(atoms: np.ndarray) -> list[Term]:
-    return [(atom,) for atom in np.flatnonzero(atoms).tolist()]
+def singles(functions: np.ndarray) -> list[Term]:
+    return [(function,) for function in np.flatnonzero(functions).tolist()]
 
 
 def padded(terms: list[Term], ones: int) -> np.ndarray:
@@ -163,8 +167,8 @@ def products(values: torch.Tensor, index: np.ndarray) -> torch.Tensor:
     """[terms, rows], from the atoms' values and padded terms."""
     first, *rest = torch.from_numpy(index.T.copy()).to(values.device)
     result = values.index_select(0, first)
-    for atoms in rest:
-        result *= values.index_select(0, atoms)
+    for functions in rest:
+        result *= values.index_select(0, functions)
     return result
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from grader.discovery.causes import Causes
-from grader.discovery.table import FACTOR_COST
+from grader.discovery.mdl.causes import Causes
+from grader.discovery.mdl.table import FACTOR_COST
 
 MAX_FEATURES = 256
 MIN_EVENTS = 25  # with fewer, Laplace's approximation is poor
@@ -13,7 +13,7 @@ NEWTON_STEPS, DESCENTS, CONVERGED = 3, 3, 1.0
 PRIOR_PRECISION = 0.5
 
 
-class Features:
+class SoftmaxFeatures:
     """An indicator for each category, and the centred rank of each continuous column."""
 
     def __init__(self, causes: Causes) -> None:
@@ -41,10 +41,10 @@ class Features:
         return self.causes.tensor(matrix)
 
 
-class Softmax:
+class SoftmaxRegression:
     """One fit to all the causes, from which the fit to any subset of them is a few steps away."""
 
-    def __init__(self, features: Features, rows: np.ndarray, labels: np.ndarray) -> None:
+    def __init__(self, features: SoftmaxFeatures, rows: np.ndarray, labels: np.ndarray) -> None:
         self.owner, classes = features.owner, int(labels.max()) + 1
         self.inputs = inputs = features.matrix(rows)
         self.wanted = features.causes.tensor(labels == np.arange(classes)[:, None]).float()
@@ -98,7 +98,7 @@ class Softmax:
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
         return np.array([self._length(parents) for parents in parent_sets])
 
-    def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> np.ndarray:
+    def propose(self, parents: np.ndarray, candidates: np.ndarray, edge_cost: float) -> np.ndarray:
         """Add the factors whose weights are far from zero, by the Savage-Dickey ratio."""
         covariance = torch.linalg.inv(self.hessian).double().cpu().numpy() * PRIOR_PRECISION
         weights, wanted = self.weights.cpu().numpy()[..., None], parents.copy()
@@ -106,5 +106,5 @@ class Softmax:
             own = np.flatnonzero(self.owner == factor)
             block = covariance[:, own[:, None], own]
             distance = PRIOR_PRECISION * (weights[:, own] * np.linalg.solve(block, weights[:, own])).sum()
-            wanted[factor] = self.share * (distance + np.linalg.slogdet(block)[1].sum()) / 2 > price
+            wanted[factor] = self.share * (distance + np.linalg.slogdet(block)[1].sum()) / 2 > edge_cost
         return wanted

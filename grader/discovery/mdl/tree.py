@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from scipy.special import gammaln
 
-from grader.discovery.causes import BINS, Causes, quantile_bins
-from grader.discovery.counts import CountCode
+from grader.discovery.discrete import quantile_bins
+from grader.discovery.mdl.causes import BINS, Causes
+from grader.discovery.mdl.counts import MultinomialCode
 
 SPLIT_COST = 1.5  # nats to say that a node splits, and on which of the parents' columns
 RELATION_COST = 1.0
@@ -73,10 +74,12 @@ class Counts(NamedTuple):
     table: np.ndarray  # [classes, cells]
 
 
-class Sample:
+class LabelCounter:
     """The labels of some rows, and how to count them."""
 
-    def __init__(self, questions: Questions, rows: np.ndarray, labels: np.ndarray, code: CountCode) -> None:
+    def __init__(
+        self, questions: Questions, rows: np.ndarray, labels: np.ndarray, code: MultinomialCode
+    ) -> None:
         self.questions, self.code, self.classes = questions, code, int(labels.max()) + 1
         self.labels = np.zeros(len(questions.by_row), dtype=np.int32)
         self.labels[rows] = labels
@@ -97,19 +100,24 @@ class Sample:
         return Counts(classes, cells, table)
 
 
-class Tree:
+class DecisionTree:
     """Greedy trees for many parent sets at once. They share every node on which they agree.
 
     `forks` bounds the splits on one path that leave both sides mixed, and so the size of a tree.
     """
 
     def __init__(
-        self, questions: Questions, rows: np.ndarray, labels: np.ndarray, code: CountCode, forks: int
+        self,
+        questions: Questions,
+        rows: np.ndarray,
+        labels: np.ndarray,
+        code: MultinomialCode,
+        max_forks: int,
     ) -> None:
-        sample = Sample(questions, rows, labels, code)
-        counts = sample.count(rows, np.arange(sample.classes), np.arange(len(questions.question_of)))
+        counter = LabelCounter(questions, rows, labels, code)
+        counts = counter.count(rows, np.arange(counter.classes), np.arange(len(questions.question_of)))
         self.questions = questions
-        self.root = Node(sample, rows, counts, np.bincount(labels), forks, PATIENCE)
+        self.root = TreeNode(counter, rows, counts, np.bincount(labels), max_forks, PATIENCE)
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
         """[sets, 2]: each tree's length, and the part of it in mixed leaves."""
@@ -118,7 +126,7 @@ class Tree:
     def _bias(self, parents: np.ndarray) -> np.ndarray:
         return np.where(~parents @ self.questions.uses.T, -np.inf, 0.0)
 
-    def polished(self, parents: np.ndarray) -> tuple[float, float]:
+    def regrown(self, parents: np.ndarray) -> tuple[float, float]:
         """The two lengths of a small tree, after banning the questions that lead greedy growth astray."""
         bias = self._bias(parents)
         best = self.root.grow(bias)
@@ -134,32 +142,34 @@ class Tree:
             best = tree
         return best[:2]
 
-    def propose(self, parents: np.ndarray, candidates: np.ndarray, price: float) -> tuple[np.ndarray, float]:
+    def propose(
+        self, parents: np.ndarray, candidates: np.ndarray, edge_cost: float
+    ) -> tuple[np.ndarray, float]:
         """The factors that a tree asks about when new ones are dear, and the share of nats left in doubt."""
         uses = self.questions.uses
-        bias = np.where(uses @ ~candidates, -np.inf, -price * (uses & ~parents).sum(1))
+        bias = np.where(uses @ ~candidates, -np.inf, -edge_cost * (uses & ~parents).sum(1))
         _, mixed, asked = self.root.grow(bias)
         return np.logical_or.reduce(uses[asked]), mixed / self.root.length
 
 
-class Node:
+class TreeNode:
     """`totals` counts the rows of each class in `counts`."""
 
     def __init__(
         self,
-        sample: Sample,
+        counter: LabelCounter,
         rows: np.ndarray,
         counts: Counts,
         totals: np.ndarray,
-        forks: float,
+        max_forks: float,
         patience: float,
     ) -> None:
-        self.sample, self.rows, self.forks, self.patience = sample, rows, forks, patience
-        self.children: dict[int, tuple[Node, Node]] = {}
-        self.length = sample.code.of_one(totals.tolist())
+        self.counter, self.rows, self.max_forks, self.patience = counter, rows, max_forks, patience
+        self.children: dict[int, tuple[TreeNode, TreeNode]] = {}
+        self.length = counter.code.single(totals.tolist())
         present = totals.nonzero()[0]
         self.mixed = self.length if len(present) > 1 else 0.0
-        self.final = self.mixed < 2 * SPLIT_COST or forks <= 0
+        self.final = self.mixed < 2 * SPLIT_COST or max_forks <= 0
         if not self.final:
             self.totals = totals[present]
             self.counts = self._occupied(counts.classes[present], counts.cells, counts.table[present])
@@ -170,7 +180,7 @@ class Node:
 
         Numbers keep their order. Categories are ranked by their share of the commonest label.
         """
-        questions, sizes = self.sample.questions, table.sum(0)
+        questions, sizes = self.counter.questions, table.sum(0)
         kept = sizes.nonzero()[0]
         asked = questions.question_of[cells[kept]]
         if count := asked.searchsorted(questions.unordered):
@@ -184,7 +194,7 @@ class Node:
 
         A cut is named by the last cell that goes left, as a column of the counts.
         """
-        questions, totals, (_, cells, table) = self.sample.questions, self.totals[:, None], self.counts
+        questions, totals, (_, cells, table) = self.counter.questions, self.totals[:, None], self.counts
         asked = questions.question_of[cells]
         answers = np.bincount(asked)
         ends = answers.cumsum()
@@ -204,7 +214,7 @@ class Node:
                 answers[named],
             )
             naming[: len(named)] = ways[many] - ways[few] - ways[many - few] - np.log(2)
-        lengths = self.sample.code(sides).sum(0) + naming
+        lengths = self.counter.code(sides).sum(0) + naming
         lengths[ends - 1] = np.inf  # nothing would go right
         shortest = np.minimum.reduceat(lengths, first)
         ties = (lengths == shortest[asked]).nonzero()[0]
@@ -217,24 +227,27 @@ class Node:
         peels = ((largest == chosen.sum(0)) & (largest >= PEEL * len(self.rows))).any(0)
         self.gain[self.gain < -self.patience * peels] = -np.inf
 
-    def split(self, question: int) -> tuple["Node", "Node"]:
+    def split(self, question: int) -> tuple["TreeNode", "TreeNode"]:
         if question not in self.children:
-            sample, (classes, cells, table) = self.sample, self.counts
+            counter, (classes, cells, table) = self.counter, self.counts
             goes_left = self._goes_left(question)
             few, many = sorted((self.rows[goes_left], self.rows[~goes_left]), key=len)
-            counts = sample.count(few, classes, cells)
-            totals = np.bincount(sample.labels.take(few), minlength=sample.classes)[classes]
+            counts = counter.count(few, classes, cells)
+            totals = np.bincount(counter.labels.take(few), minlength=counter.classes)[classes]
             others, other_totals = Counts(classes, cells, table - counts.table), self.totals - totals
             forked = min(np.count_nonzero(totals), np.count_nonzero(other_totals)) > 1
-            rest = self.forks - (1 if forked else 1 / 8), min(PATIENCE, self.patience + self.gain[question])
+            rest = (
+                self.max_forks - (1 if forked else 1 / 8),
+                min(PATIENCE, self.patience + self.gain[question]),
+            )
             self.children[question] = (
-                Node(sample, few, counts, totals, *rest),
-                Node(sample, many, others, other_totals, *rest),
+                TreeNode(counter, few, counts, totals, *rest),
+                TreeNode(counter, many, others, other_totals, *rest),
             )
         return self.children[question]
 
     def _goes_left(self, question: int) -> np.ndarray:
-        questions, cut = self.sample.questions, self.cut[question]
+        questions, cut = self.counter.questions, self.cut[question]
         answers = questions.answers[question].take(self.rows)
         # The answers that go left, and then the first that goes right.
         ranked = (self.counts.cells[self.first[question] : cut + 2] - questions.first_cell[question]).tolist()
@@ -249,18 +262,18 @@ class Node:
 
     def _sharpen(self, question: int, goes_left: np.ndarray, near: np.ndarray) -> None:
         """Move the cut from the edge of a bin to the best value in the two bins `near` it, if that pays."""
-        sample, cut, (classes, _, table) = self.sample, self.cut[question], self.counts
+        counter, cut, (classes, _, table) = self.counter, self.cut[question], self.counts
         rows = self.rows[near]
-        values = sample.questions.asked[question].values(sample.questions.causes.inputs.take(rows, 0))
+        values = counter.questions.asked[question].values(counter.questions.causes.inputs.take(rows, 0))
         order = values.argsort()
         values = values[order]
         steps = (values[1:] > values[:-1]).nonzero()[0]
         if len(steps) == 1:  # the edge itself
             return
-        passed = (sample.labels[rows[order]] == classes[:, None]).cumsum(1).take(steps, 1)
+        passed = (counter.labels[rows[order]] == classes[:, None]).cumsum(1).take(steps, 1)
         left = np.concatenate([table[:, cut, None], passed], 1)
         left += table[:, self.first[question] : cut].sum(1, keepdims=True)
-        lengths = sample.code(np.stack([left, self.totals[:, None] - left], 1)).sum(0)
+        lengths = counter.code(np.stack([left, self.totals[:, None] - left], 1)).sum(0)
         lengths[1:] += (precision := np.log(len(steps) + 1))
         if best := lengths.argmin():
             goes_left[near[order]] = np.arange(len(near)) <= steps[best - 1]
