@@ -175,7 +175,7 @@ class DiscoveryData:
             EffectColumn(
                 effects.values[:, column].astype(np.float64),
                 causes.values[:, column].astype(np.float64) if itself.any() else None,
-                effects.categorical[column],
+                bool(effects.categorical[column]),
             )
             for column in effects.side.columns[index]
             if column in effects.varying_columns

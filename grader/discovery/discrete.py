@@ -10,7 +10,14 @@ BLOCK = 2**13  # values that fit in the cache
 
 
 def renumber(ids: np.ndarray) -> np.ndarray:
-    """Whole numbers from 0, in the same order but with no gaps."""
+    """Close the gaps between ids.
+
+    Args:
+        ids: Whole numbers that are not negative.
+
+    Returns:
+        Whole numbers from 0, in the same order but with no gaps.
+    """
     if ids.max() > 8 * len(ids):
         return np.unique(ids, return_inverse=True)[1]
     occurring = np.bincount(ids).astype(bool).nonzero()[0]
@@ -20,7 +27,14 @@ def renumber(ids: np.ndarray) -> np.ndarray:
 
 
 def row_ids(columns: np.ndarray) -> np.ndarray:
-    """For each row, a number from 0 that it shares with exactly the rows equal to it."""
+    """Number the distinct rows.
+
+    Args:
+        columns: [rows, columns].
+
+    Returns:
+        For each row, a number from 0 that it shares with exactly the rows equal to it.
+    """
     ids, count = np.zeros(len(columns), dtype=np.int64), 1
     for column in columns.T:
         whole = column.dtype.kind in "iub" and column.min() >= 0 and column.max() < len(column)
@@ -36,13 +50,29 @@ def row_ids(columns: np.ndarray) -> np.ndarray:
 
 
 def by_frequency(categories: np.ndarray, limit: int) -> np.ndarray:
-    """Categories renumbered from the commonest down, so that their own numbers mean nothing."""
+    """Renumber categories from the commonest down, so that their own numbers mean nothing.
+
+    Args:
+        categories: A category for each row.
+        limit: The most categories to keep. The rarest ones share the last number.
+
+    Returns:
+        The new number of each row's category.
+    """
     _, first, ids, counts = np.unique(categories, return_index=True, return_inverse=True, return_counts=True)
     return np.minimum(np.lexsort((first, -counts)).argsort(), limit - 1)[ids]
 
 
 def quantile_bins(values: np.ndarray, bins: int) -> np.ndarray:
-    """Ordered bins of about equal size, as bytes. A value that fills a bin gets one of its own."""
+    """Cut numbers into ordered bins of about equal size. A value that fills a bin gets one of its own.
+
+    Args:
+        values: A number for each row.
+        bins: The most bins for a continuous column.
+
+    Returns:
+        The bin of each row, as bytes.
+    """
     ordered = np.sort(values)
     rises = ordered[1:] > ordered[:-1]
     if np.count_nonzero(rises) < bins:
@@ -58,10 +88,29 @@ def quantile_bins(values: np.ndarray, bins: int) -> np.ndarray:
 
 
 def coarse_values(values: np.ndarray, categorical: bool, bins: int) -> np.ndarray:
+    """Give one column few values.
+
+    Args:
+        values: [rows].
+        categorical: Whether they are categories, which are kept apart.
+        bins: The most bins for a continuous column.
+
+    Returns:
+        The category or the quantile bin of each row, numbered from 0.
+    """
     return renumber(values.astype(np.int64)) if categorical else quantile_bins(values, bins)
 
 
 def coarse_factors(variables: Variables, bins: int) -> np.ndarray:
+    """Turn each factor into one variable with few values.
+
+    Args:
+        variables: The factors, with their values.
+        bins: The most bins for a continuous column.
+
+    Returns:
+        [factors, rows]: a number from 0 for each combination of a factor's `coarse_values`.
+    """
     factors = np.zeros((len(variables.names), len(variables.values)), dtype=np.int32)
     for column in variables.varying_columns:
         coarse = coarse_values(variables.values[:, column], variables.categorical[column], bins)

@@ -120,7 +120,7 @@ class RCIT(PC):
     multivariate = True
 
     def __init__(self, sample_rows: int = 50_000) -> None:
-        self.sample_rows = checked_option("sample_rows", sample_rows, int, ge=10)
+        self.sample_rows = checked_option("sample_rows", sample_rows, least=10)
 
     def select_rows(self, steps: Transitions, settings: DiscoverySettings, seed: int) -> Transitions:
         """Take a subsample of `sample_rows`.
@@ -146,7 +146,7 @@ class ChiSquare(PC):
     test = "chisq"
 
     def __init__(self, bins: int = COARSE_BINS) -> None:
-        self.bins = checked_option("bins", bins, int, ge=2, le=MAX_BINS)
+        self.bins = checked_option("bins", bins, least=2, most=MAX_BINS)
 
     def prepare(self, data: DiscoveryData) -> None:
         """Bin the causes, since the test would take every distinct float for a category.

@@ -20,25 +20,53 @@ CHUNK = 2**14
 
 
 class Redundancy(NamedTuple):
+    """The causes that can stand in for each other.
+
+    Attributes:
+        names: The names of the causes.
+        copies: What `find_copies` returns.
+        policies: What `find_policies` returns.
+    """
+
     names: Sequence[str]
     copies: np.ndarray
     policies: dict[int, np.ndarray]
 
     def preferred(self, rank: np.ndarray) -> np.ndarray:
-        """Marks, among each factor's copies, the first of the highest rank."""
+        """Choose one from each set of copies, for each effect.
+
+        Args:
+            rank: How much each cause is preferred, [causes, effects].
+
+        Returns:
+            A mask of the same shape. Among a factor's copies, it marks the first of the highest rank.
+        """
         preferred = np.ones(rank.shape, dtype=bool)
         for cause in np.flatnonzero(self.copies.sum(1) > 1):
             preferred[cause] = (self.copies[cause, :, None] * rank).argmax(0) == cause
         return preferred
 
     def pairs(self) -> list[list[str]]:
+        """List the redundant causes, for `graph.info`.
+
+        Returns:
+            The names in each pair of copies, and in each pair of a state and an action that follows from it.
+        """
         related = np.triu(self.copies, 1)
         for action, states in self.policies.items():
             related[states, action] = True
         return [[self.names[first], self.names[second]] for first, second in np.argwhere(related).tolist()]
 
     def doubts(self, parents: np.ndarray, allowed: np.ndarray) -> dict[int, str]:
-        """The causes of one effect that others could stand in for, each with the reason."""
+        """Find the causes of one effect that others could stand in for.
+
+        Args:
+            parents: The effect's parents, as a mask over the causes.
+            allowed: The causes that were tested.
+
+        Returns:
+            The reason for doubt, by the index of the cause.
+        """
         reasons: dict[int, str] = {}
         for action, states in self.policies.items():
             if allowed[action] and allowed[states].all() and (parents[action] or parents[states].all()):
@@ -56,7 +84,14 @@ class Redundancy(NamedTuple):
 
 
 def find_copies(causes: Variables) -> np.ndarray:
-    """[causes, causes]: whether two factors differ only in their units, or in their categories' numbers."""
+    """Find the factors that differ only in their units, or in how their categories are numbered.
+
+    Args:
+        causes: The causes.
+
+    Returns:
+        Booleans of shape [causes, causes]. Each factor is a copy of itself.
+    """
     side, inputs, columns = causes.side, causes.values, causes.varying_columns
     ranks = {}  # of each column's categories, by first appearance
     for column in columns[causes.categorical[columns]].tolist():
@@ -85,7 +120,17 @@ def find_copies(causes: Variables) -> np.ndarray:
 def find_policies(
     data: Transitions, edge_cost: float, seed: int, device: str | torch.device
 ) -> dict[int, np.ndarray]:
-    """For each action that is a function of the state, the state factors that it follows from."""
+    """Find the actions that are a function of the state, as under a deterministic policy.
+
+    Args:
+        data: The steps.
+        edge_cost: The nats that a new parent costs.
+        seed: The seed of the subsample.
+        device: Where torch does its work.
+
+    Returns:
+        For the index of each such action, a mask of the state factors that it follows from.
+    """
     data = data.take(random_rows(len(data), POLICY_ROWS, seed))
     width = data.factors.state_width
     causes = Causes(Variables(data.factors.causes, data.inputs), data.targets[:, :width], device)

@@ -31,9 +31,9 @@ class GreedyScore(Discovery):
     max_columns = 512
 
     def __init__(self, bins: int = COARSE_BINS, equivalent_sample_size: float = 1.0) -> None:
-        self.bins = checked_option("bins", bins, int, ge=2, le=MAX_BINS)
+        self.bins = checked_option("bins", bins, least=2, most=MAX_BINS)
         self.equivalent_sample_size = checked_option(
-            "equivalent_sample_size", equivalent_sample_size, float, gt=0
+            "equivalent_sample_size", equivalent_sample_size, least=1e-6, whole=False
         )
 
     def prepare(self, data: DiscoveryData) -> None:

@@ -1,8 +1,11 @@
 """The settings of causal discovery, and the names of the built-in methods."""
 
+from math import inf
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+import yaml
+from pydantic import BeforeValidator, Field, field_validator
 
 from grader.errors import InputError
 from grader.plugins import PluginPoint
@@ -54,6 +57,15 @@ class DiscoverySettings(Settings):
     max_rows: int = Field(default=500, ge=10, le=5000)
     """The kci test takes a seeded subsample of this many rows, since its time is cubic in them."""
 
+    @field_validator("options", mode="before")
+    @classmethod
+    def _read_text(cls, options: Any) -> Any:
+        """`grader discover` hands over its arguments as text."""
+        try:
+            return yaml.safe_load(options) if isinstance(options, str) else options
+        except yaml.YAMLError:
+            raise InputError(f"discovery.options should look like '{{bins: 8}}', got {options!r}") from None
+
     @property
     def edge_cost(self) -> float:
         """The prior log-odds against an edge: the nats of evidence that bring its probability to a half."""
@@ -74,20 +86,22 @@ class DiscoverySettings(Settings):
         return METHODS.build(self.method, self.options)
 
 
-def checked_option(name: str, value: Any, kind: type, **bounds: Any) -> Any:
+def checked_option(name: str, value: Any, least: float, most: float = inf, whole: bool = True) -> Any:
     """Check a numeric option of a built-in method.
 
     Args:
         name: The option's name, for the error.
         value: What the user gave.
-        kind: `int` or `float`.
-        **bounds: Pydantic's bounds, such as `ge=1`.
+        least: The least value that it may have.
+        most: The greatest value that it may have.
+        whole: Whether it must be an integer.
 
     Returns:
-        The value, as that kind of number.
+        The value.
     """
-    try:
-        return TypeAdapter(Annotated[kind, Field(allow_inf_nan=False, **bounds)]).validate_python(value)
-    except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Input ")
-        raise InputError(f"discovery.options.{name}: {reason}, got {value!r}") from None
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most and value < inf):
+        bounds = f"from {least} to {most}" if most < inf else f"of at least {least}"
+        kind = "a whole number" if whole else "a number"
+        raise InputError(f"discovery.options.{name} must be {kind} {bounds}, got {value!r}")
+    return value

@@ -13,6 +13,7 @@ from grader.discovery.mdl.method import MDL
 from grader.discovery.settings import METHODS, DiscoverySettings
 from grader.errors import InputError
 
+TINY = {"steps": 120, "loop.updates": 4, "evaluation.episodes": 2}
 EDGES = {("x", "x"), ("a", "x"), ("x", "y")}
 EXAMPLES = {"my_discovery:MyDiscovery": {"least_weight": 0.2}, "my_discovery:MyJointDiscovery": {"edges": 3}}
 each_example = pytest.mark.parametrize(("method", "options"), EXAMPLES.items())
@@ -39,7 +40,8 @@ def test_the_examples_find_the_graph_of_a_log(system, method, options):
 
 @each_example
 def test_the_examples_train(tmp_path, method, options):
-    agent = grader.train(TRAIN)
+    discovery = {"method": method, "options": options}
+    agent = grader.train("toys:toys/Corridor-v0", out=tmp_path / "run", discovery=discovery, **TINY)
     assert agent.graph.info["method"] == method
     assert agent.graph.edges == grader.load(tmp_path / "run").graph.edges != set()
 
@@ -90,7 +92,7 @@ def test_a_malformed_answer_is_named(find, system, answer, name, evidence, messa
 
 
 def test_a_method_gets_named_read_only_arrays_and_keeps_its_own_defaults(find, system):
-    state, after, action = system
+    _, after, action = system
     seen = {}
 
     class Looking(Discovery):
@@ -131,6 +133,7 @@ def test_a_built_in_method_can_be_extended(find, system):
 
 def test_the_setting_holds_text_and_lists_the_built_in_methods():
     assert DiscoverySettings(method=MDL).method == "bayes"
+    assert DiscoverySettings(options="{max_terms: 8}").build().max_terms == 8
     assert all(name in DiscoverySettings.model_fields["method"].description for name in METHODS.builtin)
     with pytest.raises(InputError, match="did you mean 'bayes'"):
         DiscoverySettings.parse({"method": "bays"})
@@ -151,7 +154,8 @@ def test_the_setting_holds_text_and_lists_the_built_in_methods():
 )
 def test_an_option_changes_the_evidence_and_a_bad_value_is_named(find, system, method, option, value):
     state, after, action = system
-    steps = state, after | {"event": state["x"] + action["a"] > 0}, action, method
+    after |= {"y": after["y"] + np.sin(3 * state["x"]), "event": state["x"] + action["a"] > 0}
+    steps = state, after, action, method
     assert not np.array_equal(find(*steps).evidence, find(*steps, {option: value}).evidence)
     with pytest.raises(InputError, match=f"discovery.options.{option}"):
         find(*steps, {option: 0})

@@ -1,4 +1,4 @@
-"""Functions of one column each. A regression's terms are products of them."""
+"""Basis functions of one column each. A regression's terms are products of them."""
 
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -9,18 +9,25 @@ import torch
 
 from grader.discovery.mdl.causes import Causes
 
-Term = tuple[int, ...]  # sorted atom numbers; () is the intercept
+Term = tuple[int, ...]  # a product of basis functions, by their sorted indices; () is the intercept
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles at which a column may bend or jump
 SMOOTH_COSTS, KNOT_COST = (1.5, 2.0, 2.0, 3.5), 3.5  # nats to name a curve
 WIDE = 64  # with more continuous columns than this, curves have no knots and fits are regrown less
-PRODUCT_COST = 1.5
+PRODUCT_COST = 1.5  # nats to say that a term has one more function
 OUTLYING = 3.0  # in units of half the central 90% range
 MAX_LEVELS = 64
 MAX_MONOMIALS = 240
 
 
 def median_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Along the last axis: the median, and a scale that a heavy tail does not inflate."""
+    """Measure a centre and a scale that a heavy tail does not inflate.
+
+    Args:
+        values: [..., rows].
+
+    Returns:
+        The median, and half the range of the central 90%, both along the last axis.
+    """
     ordered = np.sort(values)
     low, median, high = (ordered[..., int(q * (values.shape[-1] - 1) + 0.5)] for q in (0.05, 0.5, 0.95))
     scale = np.where(high > low, high - low, ordered[..., -1] - ordered[..., 0]) / 2
@@ -28,7 +35,14 @@ def median_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class TermValues(NamedTuple):
-    """Terms with their values on the sample, in single precision, for screening."""
+    """Terms with their values on the sample, in single precision, for screening.
+
+    Attributes:
+        terms: The terms.
+        functions: The same terms, as `padded` gives them.
+        values: [terms, rows].
+        squares: The squares of those values.
+    """
 
     terms: list[Term]
     functions: np.ndarray
@@ -37,15 +51,39 @@ class TermValues(NamedTuple):
 
     @classmethod
     def of(cls, values: torch.Tensor, terms: list[Term]) -> Self:
+        """Evaluate some terms.
+
+        Args:
+            values: The values of the basis functions, [functions + 1, rows].
+            terms: The terms to evaluate.
+
+        Returns:
+            The terms with their values.
+        """
         functions = padded(terms, len(values) - 1)
         values = products(values, functions)
         return cls(terms, functions, values, values.square())
 
 
 class BasisFunctions:
-    """First the plain atoms (each column itself, or an indicator for each category), then the curves.
+    """The functions of single columns that a regression builds its terms from.
 
-    Their shapes are set on the `sample` rows, whose values are kept.
+    The linear ones come first: each continuous column itself, and an indicator for each category. Then come
+    the curves: four smooth ones, and a hinge and a step at each knot. The last function is the constant 1.
+
+    Args:
+        causes: The causes.
+        sample: The indices of the rows on which the functions' shapes are set, and their values kept.
+        sceptical: Whether regressions guard against misfit, as in the setting of that name.
+        max_terms: The most terms in a regression.
+
+    Attributes:
+        linear: The number of linear functions.
+        ones: The index of the constant function.
+        cost: The nats that it takes to name each function.
+        uses: The factor of each function, as a mask of shape [functions + 1, causes].
+        values: The functions on the sample, [functions + 1, rows]. `values32` has them in single precision.
+        weights: The weight of each row of the sample.
     """
 
     def __init__(self, causes: Causes, sample: np.ndarray, sceptical: bool, max_terms: int) -> None:
@@ -83,7 +121,14 @@ class BasisFunctions:
         self.uses = np.vstack([causes.uses[columns], np.zeros_like(causes.varies)])
 
     def evaluate(self, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        """The atoms, [atoms + 1, rows] with ones last, and row weights that tame outlying inputs."""
+        """Evaluate every function. The first call, on the sample, fixes how they are centred.
+
+        Args:
+            rows: Values of the causes, [rows, columns].
+
+        Returns:
+            The functions' values, [functions + 1, rows], and row weights that are small for outlying inputs.
+        """
         causes = self.causes
         inputs = rows.T
         line = causes.tensor((inputs[self.numeric] - self.median) / self.scale)[:, None]
@@ -107,14 +152,30 @@ class BasisFunctions:
         return values.sub_(self.centres), weights
 
     def at(self, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        """`evaluate` by row number."""
+        """Evaluate every function on rows of the data, or look them up if they are kept.
+
+        Args:
+            rows: The indices of the rows.
+
+        Returns:
+            The same as `evaluate`.
+        """
         if len(self.sample) < len(self.causes.inputs):
             return self.evaluate(self.causes.inputs[rows])
         index = self.causes.tensor(rows)
         return self.values.index_select(1, index), self.weights[index]
 
     def linear_gram(self, weights: torch.Tensor) -> torch.Tensor:
-        """Under squared row weights. Most rows keep their usual weight, so only the others are read."""
+        """Compute the Gram matrix of the linear functions.
+
+        Most rows keep their usual weight, so only the others are read.
+
+        Args:
+            weights: The squared weight of each row of the sample.
+
+        Returns:
+            [linear functions, linear functions].
+        """
         altered = torch.nonzero(weights != self.weights.square())[:, 0]
         if 2 * len(altered) > len(weights):
             return self._gram(torch.nonzero(weights)[:, 0], weights)
@@ -129,7 +190,14 @@ class BasisFunctions:
         return self._gram(torch.nonzero(self.weights)[:, 0], self.weights.square())
 
     def term_values(self, wanted: np.ndarray) -> TermValues:
-        """At least the wanted atoms."""
+        """Get single functions as terms, without a copy where most are wanted.
+
+        Args:
+            wanted: A mask over the functions.
+
+        Returns:
+            At least the wanted functions, and perhaps more.
+        """
         if not wanted[self.linear :].any() and 2 * wanted.sum() > self.linear:
             terms, functions, values, squares = self._all
             return TermValues(
@@ -146,7 +214,10 @@ class BasisFunctions:
 
     @cached_property
     def monomials(self) -> TermValues:
-        """The plain atoms and, if they are few, their pairs. Two of these make any product of up to four."""
+        """The linear functions and, if they are few, their products in pairs.
+
+        Two of these make any product of up to four.
+        """
         terms: list[Term] = [(), *((function,) for function in range(self.linear))]
         if self.linear * (self.linear + 3) // 2 < MAX_MONOMIALS:
             terms += combinations_with_replacement(range(self.linear), 2)
@@ -154,17 +225,41 @@ class BasisFunctions:
 
 
 def singles(functions: np.ndarray) -> list[Term]:
+    """Make terms of one function each.
+
+    Args:
+        functions: A mask over the basis functions.
+
+    Returns:
+        A term for each marked function.
+    """
     return [(function,) for function in np.flatnonzero(functions).tolist()]
 
 
 def padded(terms: list[Term], ones: int) -> np.ndarray:
-    """[terms, order]: atom numbers, with short terms filled up by the atom that is all ones."""
+    """Lay out terms as an array, filling up short ones with the constant function.
+
+    Args:
+        terms: The terms.
+        ones: The index of the constant function.
+
+    Returns:
+        The indices of the functions, [terms, highest order].
+    """
     order = max(1, *map(len, terms))
     return np.array([term + (ones,) * (order - len(term)) for term in terms])
 
 
 def products(values: torch.Tensor, index: np.ndarray) -> torch.Tensor:
-    """[terms, rows], from the atoms' values and padded terms."""
+    """Evaluate terms.
+
+    Args:
+        values: The values of the basis functions, [functions + 1, rows].
+        index: The terms, as `padded` gives them.
+
+    Returns:
+        [terms, rows].
+    """
     first, *rest = torch.from_numpy(index.T.copy()).to(values.device)
     result = values.index_select(0, first)
     for functions in rest:

@@ -14,14 +14,34 @@ MAX_RELATIONS = 64
 
 
 def rounding(values: np.ndarray) -> np.ndarray:
-    """How far each value may be off. Doubles too are trusted to single precision, but not of their offset."""
+    """Estimate the rounding error of recorded values.
+
+    Doubles too are trusted only to single precision, but that is measured from their mean and not from zero.
+
+    Args:
+        values: One column, [rows].
+
+    Returns:
+        How far each value may be off.
+    """
     with np.errstate(over="ignore"):
         single = (values[:64].astype(np.float32) == values[:64]).all()
     return 2.5e-7 * (np.abs(values) if single else np.abs(values - values.mean()) + values.std())
 
 
 class Causes:
-    """The columns that vary. Sets of factors are Boolean masks over all the causes."""
+    """The causes, with what the models of all effects share.
+
+    Args:
+        variables: The causes' values.
+        next_states: The states a step later, [rows, state columns].
+        device: Where torch does its work.
+
+    Attributes:
+        inputs: [rows, columns].
+        columns: The indices of the columns that vary.
+        uses: The factor of each column, as a mask of shape [columns, causes].
+    """
 
     def __init__(self, variables: Variables, next_states: np.ndarray, device: str | torch.device) -> None:
         self.variables, self.next_states, self.device = variables, next_states, torch.device(device)
@@ -30,6 +50,14 @@ class Causes:
         self.uses = np.eye(len(variables.names), dtype=bool)[variables.owner]
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
+        """Move an array to the device.
+
+        Args:
+            array: Any array.
+
+        Returns:
+            A contiguous tensor, which shares the array's memory if it can.
+        """
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
 
     @cached_property
@@ -43,7 +71,13 @@ class Causes:
         return codes
 
     def projections(self) -> list[tuple[list[int], np.ndarray]]:
-        """Columns and weights that give a next value exactly, such as x + v dt. Events often hang on one."""
+        """Find the weighted sums that give a next value exactly, such as x + v dt.
+
+        Events often depend on such a sum, so trees may split on it.
+
+        Returns:
+            The columns and the weights of each sum.
+        """
         numeric = self.columns[~self.categorical[self.columns]]
         rows = slice(None, None, len(self.inputs) // 512 + 1)
         inputs, after = self.inputs[rows, numeric].astype(float), self.next_states[rows].astype(float)
@@ -57,7 +91,11 @@ class Causes:
         return [(numeric[used[:, c]].tolist(), (weights[:, c] / scale)[used[:, c]]) for c in chosen]
 
     def relations(self) -> list[tuple[int, int]]:
-        """Pairs of like columns, such as two bodies' x: what matters is often how they compare."""
+        """Find pairs of like columns, such as the x of two bodies. What matters is often how they compare.
+
+        Returns:
+            The indices of the two columns in each pair.
+        """
         side, inputs = self.side, self.inputs[:: len(self.inputs) // 1024 + 1]
         place = {column: index for columns in side.columns for index, column in enumerate(columns.tolist())}
         low, high = inputs.min(0).astype(float), inputs.max(0).astype(float)

@@ -1,4 +1,4 @@
-"""The causes as each code reads them. A view is built when first needed, and serves every effect."""
+"""The encodings of the causes that the models of all effects share."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +20,17 @@ MAX_TERMS = 40
 
 @dataclass
 class Encodings:
+    """The causes in the form that each model needs. A form is built on first use, and serves every effect.
+
+    Attributes:
+        causes: The causes.
+        seed: The seed of the subsample.
+        noise_free: Whether many steps were repeated, and always ended alike.
+        sceptical: Whether regressions guard against misfit, as in the setting of that name.
+        sample_rows: The most rows that a regression is grown on.
+        max_terms: The most terms in a regression.
+    """
+
     causes: Causes
     seed: int
     noise_free: bool = False
@@ -35,11 +46,13 @@ class Encodings:
 
     @cached_property
     def basis(self) -> BasisFunctions:
+        """The basis functions of the regressions."""
         rows = random_rows(len(self.causes.inputs), self.sample_size, self.seed)
         return BasisFunctions(self.causes, rows, self.sceptical, self.max_terms)
 
     @cached_property
     def indicators(self) -> Indicators:
+        """The inputs of the contingency tables."""
         return Indicators(self.causes)
 
     @cached_property
@@ -47,4 +60,13 @@ class Encodings:
         return Questions.of(self.causes), SoftmaxFeatures(self.causes)
 
     def labels(self, rows: np.ndarray, labels: np.ndarray) -> LabelModel:
+        """Model a categorical outcome.
+
+        Args:
+            rows: The indices of the rows.
+            labels: The class of each of those rows, from 0.
+
+        Returns:
+            Its model.
+        """
         return LabelModel(*self._questions_and_features, self.indicators, rows, labels, self.noise_free)

@@ -1,4 +1,4 @@
-"""Growing a regression: by turns, pool the products that match the residual, and select from the pool."""
+"""Growing a regression by forward selection of products, much as MARS does (Friedman 1991)."""
 
 import numpy as np
 import torch
@@ -7,7 +7,7 @@ from grader.discovery.mdl.basis import PRODUCT_COST, Term, TermValues, singles
 from grader.discovery.mdl.pool import MANY_PARENTS, Fit, TermPool
 
 ROUNDS = 10
-MAX_ORDER = 6  # atoms in one term
+MAX_ORDER = 6  # basis functions in one term
 SHORTLIST = 16  # terms pooled from one screening
 NEAR_MISS = 3.0  # a term may fall so many nats short in screening, which understates its gain
 STALLED = 2.0  # a round that saves fewer nats is the last
@@ -25,7 +25,21 @@ def grow(
     *,
     interactions: bool = False,
 ) -> Fit:
-    """A factor outside `parents` costs `price`. A survey also tries products of factors that are all new."""
+    """Improve a fit by turns of screening new terms into the pool and selecting from it.
+
+    Args:
+        pool: The terms to choose from, which this adds to.
+        fit: The fit to begin from.
+        parents: The parents so far, as a mask over the causes.
+        candidates: The causes that may be parents, as a mask.
+        edge_cost: The nats that a factor outside `parents` costs.
+        rounds: The most turns.
+        interactions: Whether the first turn also screens products of factors that are all new. This finds
+            parents that have no effect alone.
+
+    Returns:
+        The fit with the shortest description that was found.
+    """
     allowed = pool.basis.uses @ candidates
     fit = pool.select(fit, parents, candidates, edge_cost)
     for done in range(rounds if allowed.any() and not pool.frozen else 0):
@@ -45,7 +59,10 @@ def grow(
 def _propose(
     pool: TermPool, fit: Fit, allowed: np.ndarray, paid: np.ndarray, edge_cost: float, interactions: bool
 ) -> list[Term]:
-    """Terms of the fit, each times one more atom. `allowed` and `paid` are masks over the atoms."""
+    """Promising new terms, each of which is a term of the fit times one more basis function.
+
+    `allowed` marks the functions of the candidates, and `paid` those of the causes that are parents already.
+    """
     basis = pool.basis
     linear = np.arange(len(allowed)) < basis.linear
     cost = np.where(allowed, basis.cost + edge_cost * ~paid, np.inf)
@@ -57,9 +74,8 @@ def _propose(
     residual = (pool.residuals([fit])[0] * pool.weights / (fit.error / pool.rows) ** 0.5).float()
 
     groups = [allowed]
-    if (
-        basis.ones > MANY_FUNCTIONS and not interactions
-    ):  # then only a survey looks at the curves of outsiders
+    if basis.ones > MANY_FUNCTIONS and not interactions:
+        # There are too many to screen on every turn, so only the curves of the parents are tried.
         groups = [allowed & linear, allowed & paid & ~linear & (not fit.dense)]
     # A close fit gains most from products that it nearly holds already, whose correlations look small.
     close = fit.nonlinear and not fit.dense and (fit.error < 0.01 * pool.rows or pool.rows > 4 * PROBE_ROWS)

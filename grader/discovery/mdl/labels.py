@@ -1,4 +1,4 @@
-"""Evidence about the parents of a categorical outcome. Of three codes, the shortest speaks."""
+"""Evidence about the parents of a categorical outcome, from whichever of three models codes it best."""
 
 from functools import cached_property
 
@@ -12,12 +12,27 @@ from grader.discovery.mdl.tree import SPLIT_COST, DecisionTree, Questions
 
 MAX_CLASSES = 32
 WIDE = 48  # with more factors than this, only those that a first small tree asks about are weighed
-GREEDY_NOISE, SURE_SIZE = 1.2, 30.0  # nats for each root nat of a tree's size beyond the sure one
+GREEDY_NOISE, SURE_SIZE = 1.2, 30.0  # a tree's margin is the first times the root of its nats past the second
 SLIGHT = 15.0  # nats of evidence that call for a second look
-IDLE_SPLIT = SPLIT_COST + np.log(4)
+IDLE_SPLIT = SPLIT_COST + np.log(4)  # nats for a split that explains nothing
 
 
 class LabelModel:
+    """A categorical outcome, coded by the shortest of a decision tree, a table and a softmax regression.
+
+    Args:
+        questions: The splits that a tree may use.
+        features: The causes as inputs of the softmax regression.
+        indicators: The causes as variables with few values.
+        rows: The indices of the rows.
+        labels: The class of each of those rows, from 0.
+        noise_free: Whether the data seems free of noise, which makes pure groups of labels cheaper.
+
+    Attributes:
+        focus: The causes that are weighed. Where there are many, these are the ones that a first tree uses.
+        determined: Whether the proposed parents leave next to no doubt about a label.
+    """
+
     def __init__(
         self,
         questions: Questions,
@@ -44,9 +59,20 @@ class LabelModel:
 
     @cached_property
     def table(self) -> ContingencyTable:
+        """The contingency table, which is not always needed."""
         return ContingencyTable(self.indicators, self.rows, self.labels, self.counts)
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, edge_cost: float) -> np.ndarray:
+        """Ask the tree for parents, and then the other two models if doubt remains.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+            candidates: The causes that may be parents, as a mask.
+            edge_cost: The nats that a new parent costs.
+
+        Returns:
+            The parents, with the causes that any of the models asks for.
+        """
         asked, unexplained = self.tree.propose(parents, candidates, edge_cost)
         wanted = parents | asked
         if self.wide:
@@ -68,10 +94,27 @@ class LabelModel:
         return np.min([code.lengths(parent_sets) for code in (self.table, self.softmax) if code], axis=0)
 
     def length(self, parents: np.ndarray) -> float:
+        """Measure the labels given some parents.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+
+        Returns:
+            The shortest length under the three models, in nats.
+        """
         parents = parents & self.focus
         return min(self.tree.lengths(parents[None])[0, 0], self._other_lengths(parents[None])[0])
 
     def evidence(self, parents: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """Compare the lengths with and without each cause, given the other parents.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+            candidates: The causes that may be parents, as a mask.
+
+        Returns:
+            The nats that each cause saves.
+        """
         parents, candidates = parents & self.focus, candidates & self.focus
         sets = np.vstack([parents, parents ^ np.eye(len(parents), dtype=bool)[candidates]])
         inside, own = parents[candidates], np.arange(1, len(sets))

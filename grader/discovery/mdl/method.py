@@ -34,8 +34,8 @@ class MDL(Discovery):
     _noise_free = False  # whether many steps were repeated, and always ended alike
 
     def __init__(self, sample_rows: int = SAMPLE_ROWS, max_terms: int = MAX_TERMS) -> None:
-        self.sample_rows = checked_option("sample_rows", sample_rows, int, ge=256)
-        self.max_terms = checked_option("max_terms", max_terms, int, ge=2)
+        self.sample_rows = checked_option("sample_rows", sample_rows, least=256)
+        self.max_terms = checked_option("max_terms", max_terms, least=2)
 
     def select_rows(self, steps: Transitions, settings: DiscoverySettings, seed: int) -> Transitions:
         """Drop most repeats of a step if repeats always end alike, since they then add nothing.
@@ -121,14 +121,14 @@ def _settle(
     self_evidence = np.where(effect.itself, description.self_evidence or NEGLIGIBLE, NEGLIGIBLE)
     parents, rejected = parents.copy(), np.full(len(parents), np.inf)
     while True:
-        # A parent may act on any of the parts, each with the same small chance, but must act on one.
+        # The Bayes factor that a cause acts on at least one part, if each has the same small prior chance.
         each = [part.evidence(parents, effect.candidates) - np.log(len(parts)) for part in parts]
         total = np.logaddexp(0, np.maximum([self_evidence, *each], NEGLIGIBLE)).sum(0)
         evidence = np.minimum(total + np.log(-np.expm1(-total)), rejected)
         weak = np.where(parents & ~effect.required, evidence, np.inf)
         strong = np.where(effect.candidates & ~parents, evidence, -np.inf)
         if weak.min() <= edge_cost:
-            # Parents may cover for each other, so they go one at a time, unless there is a crowd of them.
+            # Parents may cover for each other, so they go one at a time, unless there are very many.
             worst = weak <= edge_cost if parents.sum() > MAX_PARENTS else weak.argmin()
             parents[worst], rejected[worst] = False, weak[worst]
         elif strong.max() > edge_cost:

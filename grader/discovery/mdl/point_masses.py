@@ -1,4 +1,4 @@
-"""Values and steps that recur in a continuous column: a bound, a reset to zero, a fixed braking step."""
+"""Point masses in a continuous column or its steps: a bound, a reset to zero, a fixed braking step."""
 
 from typing import NamedTuple
 
@@ -13,14 +13,29 @@ NEIGHBOURS = 5
 
 
 class PointMasses(NamedTuple):
-    components: list[
-        np.ndarray
-    ]  # for each rule, the rows that it predicts, once clipped to the column's range
-    on_mass: np.ndarray  # the rows that hit a recurring value or step
-    self_evidence: float  # nats saved by the steps, which need the column's past
+    """The point masses of one column, as the components of a mixture.
+
+    Attributes:
+        components: For each mass, a mask of the rows that it predicts, once clipped to the column's range.
+        on_mass: A mask of the rows that hit any recurring value or step.
+        self_evidence: The nats saved by the recurring steps, which need the column's own past.
+    """
+
+    components: list[np.ndarray]
+    on_mass: np.ndarray
+    self_evidence: float
 
 
 def find_point_masses(after: np.ndarray, before: np.ndarray | None) -> PointMasses:
+    """Find the values, and the steps from the last value, that recur far more often than by chance.
+
+    Args:
+        after: The column at the next step, [rows].
+        before: The column at this step, or None if it may not be its own parent.
+
+    Returns:
+        The masses, of which there may be none.
+    """
     values = _recurring(after, np.zeros(len(after)))
     components, on_mass, self_evidence = [after == value for value in values], np.isin(after, values), 0.0
     if before is not None:
@@ -28,10 +43,10 @@ def find_point_masses(after: np.ndarray, before: np.ndarray | None) -> PointMass
         rest = on_mass if on_mass.all() else ~on_mass
         for step in _recurring(change[rest], tolerance[rest]):
             # A step must be commoner than it is from an unrelated past, and than steps just beside it.
-            rivals = after - shuffled(before), change + 20 * tolerance, change - 20 * tolerance
+            rivals = after - _shuffled(before), change + 20 * tolerance, change - 20 * tolerance
             hits, *chances = (np.abs(moved - step) <= 2 * tolerance for moved in (change, *rivals))
             count, chance = hits[rest].sum(), max(others[rest].sum() for others in chances)
-            if count > far_above(3 * chance):
+            if count > _far_above(3 * chance):
                 predicted = (before + step).clip(after.min(), after.max())
                 components.insert(0, np.abs(predicted - after) <= 2 * tolerance)
                 on_mass, self_evidence = on_mass | hits, self_evidence + count * np.log(count / (chance + 1))
@@ -39,7 +54,14 @@ def find_point_masses(after: np.ndarray, before: np.ndarray | None) -> PointMass
 
 
 def component_labels(components: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """A label for each row, from the fewest rules that cover them; and the rows that obey only one."""
+    """Assign the rows to the components of a mixture, using few components by a greedy cover.
+
+    Args:
+        components: For each component, a mask of the rows that it predicts.
+
+    Returns:
+        A label for each row, and the indices of the rows that fit no more than one of those components.
+    """
     needed, uncovered = [], np.ones_like(components[0])
     while (
         uncovered
@@ -50,12 +72,27 @@ def component_labels(components: list[np.ndarray]) -> tuple[np.ndarray, np.ndarr
     return np.argmax([*needed, uncovered], 0), np.flatnonzero(np.sum(needed, 0) < 2)
 
 
-def shuffled(values: np.ndarray) -> np.ndarray:
-    """The same values, each moved to a row that it has nothing to do with, by steps of the golden ratio."""
+def _shuffled(values: np.ndarray) -> np.ndarray:
+    """Break the link between values and their rows, by steps of the golden ratio and with no random draws.
+
+    Args:
+        values: [rows].
+
+    Returns:
+        The same values in another order.
+    """
     return values[np.argsort(np.arange(len(values)) * (5**0.5 - 1) / 2 % 1)]
 
 
-def far_above(chance: float) -> float:
+def _far_above(chance: float) -> float:
+    """Set the bar for a count that chance does not explain.
+
+    Args:
+        chance: The count that chance would give.
+
+    Returns:
+        The count to exceed.
+    """
     return chance + chance**0.5 + 2
 
 

@@ -1,4 +1,4 @@
-"""A growing pool of regression terms and their Gram matrix. Choosing among them reads no rows."""
+"""A growing pool of regression terms. Their Gram matrix is kept, so choosing among them reads no rows."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -18,39 +18,66 @@ from grader.discovery.mdl.basis import (
 )
 from grader.discovery.mdl.causes import rounding
 
-MANY_PARENTS = 12
+MANY_PARENTS = 12  # a fit with more is dense
 MANY_ROWS = 400
-CHUNK = 2**11
+CHUNK = 2**11  # rows that are evaluated at once
 
 
 def _weight_cost(rows: int) -> float:
-    """BIC's cost, and more with many rows, as under a prior that gives no mass to weights next to zero."""
+    """BIC's nats for one weight. Many rows add to it, as under a prior with no mass next to zero."""
     return np.log(rows) / 2 + max(0, np.log(rows / MANY_ROWS) / 2)
 
 
 class Fit(NamedTuple):
-    terms: list[int]  # members of the pool
-    used: np.ndarray  # the factors in them
+    """A weighted least-squares fit on some members of a pool.
+
+    Attributes:
+        terms: The indices of those members.
+        used: The factors in them, as a mask over the causes.
+        weights: The coefficient of each term.
+        error: The sum of squared residuals, which is never below the rounding error.
+        cost: The nats that it takes to state the terms and their weights.
+        length: That cost, and the nats for the residuals.
+        gains: The nats that adding each member of the pool would save, before its cost.
+        losses: The nats that dropping each of `terms` would lose.
+    """
+
+    terms: list[int]
+    used: np.ndarray
     weights: np.ndarray
-    error: float  # the sum of squared residuals, never below rounding
-    cost: float  # nats to state the terms and their weights
-    length: float  # that, and the nats for the residuals
-    gains: np.ndarray  # nats saved by adding each member of the pool, before its cost
-    losses: np.ndarray  # nats lost by dropping each of `terms`
+    error: float
+    cost: float
+    length: float
+    gains: np.ndarray
+    losses: np.ndarray
 
     @property
     def dense(self) -> bool:
+        """Whether it has so many parents that the costlier checks are skipped."""
         return int(np.count_nonzero(self.used)) > MANY_PARENTS
 
     @property
     def nonlinear(self) -> bool:
+        """Whether it has more terms than an intercept and one for each parent."""
         return len(self.terms) > int(np.count_nonzero(self.used)) + 1
 
 
 class TermPool:
-    """Its members are the plain atoms, the intercept, the target, and then the terms that were grown.
+    """The terms that one regression chooses from.
 
-    Rows with outlying values get small weights, which tames heavy tails and keeps exact laws exact.
+    Its members are the linear functions, the intercept, the target, and then the terms that were grown. Rows
+    with outlying values get small weights, which tames heavy tails and keeps exact laws exact.
+
+    Args:
+        basis: The basis functions of the causes.
+        target: The values to predict, for every row of the data.
+        keep: A mask of the rows that count.
+        surcharge: Further nats that each term costs.
+
+    Attributes:
+        uses: The factors in each member, as a mask of shape [members, causes].
+        cost: The nats that it takes to state each member and its weight.
+        frozen: Whether the Gram matrix is that of all rows, after which no term can be added.
     """
 
     def __init__(self, basis: BasisFunctions, target: np.ndarray, keep: np.ndarray, surcharge: float) -> None:
@@ -68,7 +95,7 @@ class TermPool:
         self.uses = basis.uses[: basis.linear]
         self.cost = basis.cost[: basis.linear] - PRODUCT_COST + self.weight_cost
         self.gram = basis.linear_gram(self.weights.square()).cpu().numpy()
-        self.grown = basis.values.new_empty(0, len(basis.sample))  # the values of all but the plain atoms
+        self.grown = basis.values.new_empty(0, len(basis.sample))  # the values of the non-linear members
         self._append(
             [(), ()], basis.causes.tensor(np.stack([np.ones(len(basis.sample)), self.scaled[basis.sample]]))
         )
@@ -79,10 +106,20 @@ class TermPool:
         return self.basis.causes.tensor(self.keep[rows] / np.maximum(1, np.abs(self.scaled[rows]) / OUTLYING))
 
     def extend(self, terms: list[Term]) -> None:
+        """Add members.
+
+        Args:
+            terms: Terms that are not yet in the pool.
+        """
         self._append(terms, products(self.basis.values, padded(terms, self.basis.ones)))
 
     def add_proxies(self, values: torch.Tensor, uses: np.ndarray) -> None:
-        """Members that only `overfit` may use, as functions of the factors under `uses`."""
+        """Add members that only `saturated` may use.
+
+        Args:
+            values: Their values on the sample, [members, rows].
+            uses: The factors that they are functions of, as a mask over the causes.
+        """
         self._append([()] * len(values), values)
         self.uses[-len(values) :], self.cost[-len(values) :] = uses, np.inf
 
@@ -106,20 +143,51 @@ class TermPool:
         self.cost = np.concatenate([self.cost, basis.cost[index].sum(1) - PRODUCT_COST + self.weight_cost])
 
     def values(self, members: np.ndarray, stride: int = 1) -> torch.Tensor:
-        """[members, rows of the sample], unweighted, for members in rising order."""
+        """Look up the unweighted values of some members.
+
+        Args:
+            members: Their indices, in rising order.
+            stride: Take only one in so many rows.
+
+        Returns:
+            [members, rows of the sample].
+        """
         basis, index = self.basis, self.basis.causes.tensor(members)
         split = int(np.searchsorted(members, basis.linear))
         linear = basis.values[:, ::stride].index_select(0, index[:split])
         return torch.cat([linear, self.grown[:, ::stride].index_select(0, index[split:] - basis.linear)])
 
     def is_exact(self, fit: Fit) -> bool:
+        """Test for a noise-free law.
+
+        Args:
+            fit: A fit on members of the pool.
+
+        Returns:
+            Whether the fit's residuals are no more than rounding.
+        """
         return fit.error < 3 * self.rows * self.rounding
 
     def limit(self, fit: Fit) -> int:
-        """The most terms that a fit may have."""
+        """Bound the size of a fit.
+
+        Args:
+            fit: A fit on members of the pool.
+
+        Returns:
+            The most terms that it may have.
+        """
         return min(self.basis.max_terms * (1 + fit.dense), self.rows // 2)
 
     def solve(self, terms: list[int]) -> Fit:
+        """Fit by least squares, from the Gram matrix.
+
+        Args:
+            terms: The indices of the members to use.
+
+        Returns:
+            The fit.
+        """
         cross, size = self.gram.take(terms, 0), self.gram.diagonal()
         whiten = dtrtri(dpotrf(cross.take(terms, 1), lower=1)[0], lower=1)[0]
         explained = whiten @ cross
@@ -136,7 +204,17 @@ class TermPool:
         return Fit(terms, used, weights, error, cost, cost + self.rows / 2 * np.log(error), gains, losses)
 
     def select(self, start: Fit, parents: np.ndarray, candidates: np.ndarray, edge_cost: float) -> Fit:
-        """Add and drop terms while that shortens the description. A new parent costs `price`."""
+        """Stepwise selection: add and drop members while that shortens the description.
+
+        Args:
+            start: The fit to begin from.
+            parents: The parents so far, as a mask over the causes.
+            candidates: The causes that may be parents, as a mask.
+            edge_cost: The nats that a new parent costs.
+
+        Returns:
+            A fit that no single change improves.
+        """
         barred = self.uses @ ~candidates
         terms = [term for term in start.terms if not barred[term]]
         cost = np.where(barred, np.inf, self.cost)
@@ -151,20 +229,48 @@ class TermPool:
             merit = fit.gains - cost
             if edge_cost:
                 new = self.uses @ (edge_cost * ~(parents | fit.used))
-                merit = np.where(new > 0, (merit - new) / 2, merit)  # the parents at hand go first
+                merit = np.where(new > 0, (merit - new) / 2, merit)  # terms of known parents go first
             if merit[best := merit.argmax()] <= 1e-6 or len(terms) >= self.limit(fit):
                 break
             terms = [*terms, int(best)]
         return fit
 
     def saving(self, worse: Fit, better: Fit) -> float:
+        """Compare the residuals of two fits, leaving aside the cost of their terms.
+
+        Args:
+            worse: One fit.
+            better: The other.
+
+        Returns:
+            The nats that `better` saves.
+        """
         return (self.rows - len(better.terms)) / 2 * np.log(worse.error / better.error)
 
     def can_saturate(self, fit: Fit, parents: np.ndarray) -> bool:
+        """Test whether a saturated fit is worth making, and has enough rows.
+
+        Args:
+            fit: A fit on members of the pool.
+            parents: The parents so far, as a mask over the causes.
+
+        Returns:
+            Whether `saturated` may be asked about these parents.
+        """
         return fit.nonlinear and not fit.dense and 8 * (~(self.uses @ ~parents)).sum().item() < self.rows
 
     def saturated(self, parents: np.ndarray, also: Sequence[int] = ()) -> Fit:
-        """The fit on every term of the parents, paid for or not: what it leaves is not their misfit."""
+        """Fit every member that uses only the parents, whatever it costs.
+
+        What this fit leaves over cannot be put down to a poor choice among the parents' terms.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+            also: The indices of further members to include.
+
+        Returns:
+            The fit, without the members that are linearly dependent on the others.
+        """
         within = ~(self.uses @ ~parents)
         within[list(also)], within[self.target] = True, False
         # The shared Gram matrix leaves rounding where a term is zero on the rows that count.
@@ -175,7 +281,14 @@ class TermPool:
         return self.solve(members[order[:rank] - 1].tolist())
 
     def residuals(self, fits: list[Fit]) -> torch.Tensor:
-        """[fits, rows of the sample], weighted."""
+        """Compute weighted residuals.
+
+        Args:
+            fits: Fits on members of the pool.
+
+        Returns:
+            [fits, rows of the sample].
+        """
         weights = np.zeros((len(fits), len(self.terms)))
         for row, fit in zip(weights, fits, strict=True):
             row[self.target], row[fit.terms] = 1, -fit.weights
@@ -193,12 +306,25 @@ class TermPool:
             yield chunk, products(values, terms), weights
 
     def predict(self, fit: Fit, rows: np.ndarray) -> np.ndarray:
+        """Predict the target in its own units.
+
+        Args:
+            fit: A fit on members of the pool.
+            rows: The indices of the rows.
+
+        Returns:
+            A value for each of the rows.
+        """
         weights = self.basis.causes.tensor(fit.weights)
         fitted = torch.cat([weights @ values for _, values, _ in self._chunks(fit.terms, rows)])
         return self.median + self.scale * fitted.cpu().numpy()
 
     def take_all_rows(self, parents: np.ndarray) -> None:
-        """Swap the sample's Gram matrix for that of all rows, in the plain terms and the parents' terms."""
+        """Swap the sample's Gram matrix for that of all rows, and freeze the pool.
+
+        Args:
+            parents: Only the linear functions and the terms of these causes stay usable.
+        """
         within = np.flatnonzero(~(self.uses @ ~parents) & np.isfinite(self.cost))
         members = np.union1d(np.arange(self.target + 1), within).tolist()
         gram = self.grown.new_zeros(len(members), len(members))

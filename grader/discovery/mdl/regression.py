@@ -1,7 +1,8 @@
 """Evidence about the parents of a continuous column, from a sparse regression that grows its own terms.
 
-What a regression cannot fit is easily blamed on a bystander that is correlated with the parents. So more
-terms in the parents at hand are cheap, a new parent is dear, and each must beat the best fit without it.
+What a regression cannot fit, its misfit, is easily blamed on a factor that is merely correlated with the
+parents. So further terms in the known parents cost little, a new parent costs much, and each parent must beat
+a rival: the best fit without it.
 """
 
 import numpy as np
@@ -10,18 +11,32 @@ from grader.discovery.mdl.basis import PRODUCT_COST, BasisFunctions, padded, pro
 from grader.discovery.mdl.growth import ROUNDS, grow
 from grader.discovery.mdl.pool import Fit, TermPool
 
-FEW_PARENTS, MAX_POOL = 6, 400
+FEW_PARENTS = 6
+MAX_POOL = 400  # once so many terms have been grown, rivals grow no more
 MAX_PARENTS = 20  # with more parents than this, no more are sought
 BRIEF_ROUNDS = 3  # rounds of growth for a rival fit
-NOISE_SURCHARGE = 2.0  # nats more for each term of the spread, which seldom has parents of its own
+NOISE_SURCHARGE = 2.0  # nats more for each term of a noise model, which seldom has parents of its own
 ENTRY_COST = 3.0  # so many nats of a parent's cost, beyond one weight, are never discounted
 NEAR_EXACT = 1e-3  # a mean squared residual below this, under many terms, is taken for misfit and not noise
 MISFIT_SHARE = 0.15  # the share of such misfit that a parent must remove
-PROXY_ROWS, PREDICTABLE = 1000, 0.7
+PROXY_ROWS = 1000  # the fewest rows on which proxies are made
+PREDICTABLE = 0.7  # a column gets a proxy if the other parents leave less than this share of its variance
 
 
 class Regression:
-    """`target` has a value for every row; only those under `keep` count."""
+    """A continuous outcome, coded by a sparse regression on products of basis functions.
+
+    Args:
+        basis: The basis functions of the causes.
+        target: The values to predict, for every row of the data.
+        keep: A mask of the rows that count.
+        is_noise_model: Whether the target is the size of another regression's residuals.
+
+    Attributes:
+        fit: The best fit so far.
+        flat: The fit of the intercept alone.
+        full: Whether it has so many parents that no more are sought.
+    """
 
     def __init__(
         self, basis: BasisFunctions, target: np.ndarray, keep: np.ndarray, is_noise_model: bool = False
@@ -35,10 +50,12 @@ class Regression:
 
     @property
     def exact(self) -> bool:
+        """Whether the residuals are no more than rounding."""
         return self.pool.is_exact(self.fit)
 
     @property
     def determined(self) -> bool:
+        """Whether the fit leaves next to none of the target's variance."""
         return self.fit.error < NEAR_EXACT * self.flat.error
 
     @property
@@ -53,11 +70,27 @@ class Regression:
         return basis.sceptical and not basis.wide and len(self.pool.terms) - basis.linear < MAX_POOL
 
     def is_linear(self, candidates: np.ndarray) -> bool:
-        """Whether the target is exactly linear. To be asked before any term is grown."""
+        """Test for an exact linear law. This must be asked before any term is grown.
+
+        Args:
+            candidates: The causes that may be parents, as a mask.
+
+        Returns:
+            Whether the target is exactly linear in the candidates.
+        """
         return self.pool.is_exact(self.pool.saturated(candidates))
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, edge_cost: float) -> np.ndarray:
-        """The parents, and the factors that the regression asks for at this price."""
+        """Grow the regression, and try it again without each new parent.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+            candidates: The causes that may be parents, as a mask.
+            edge_cost: The nats that a new parent costs.
+
+        Returns:
+            The parents, with the causes that the regression asks for.
+        """
         pool = self.pool
 
         def total(fit: Fit) -> float:
@@ -78,6 +111,15 @@ class Regression:
         return parents | fit.used
 
     def evidence(self, parents: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """Weigh each parent against the best fit without it, and each other cause by its best term.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+            candidates: Not used. Every cause is weighed.
+
+        Returns:
+            The nats that each cause saves, discounted where they rest on misfit or on a few rows.
+        """
         pool = self.pool
         fit = self.rivals.get(parents.tobytes(), self.fit)
         resume = fit is not self.fit and not fit.dense and self.thorough
@@ -108,7 +150,7 @@ class Regression:
         return np.where(speaks, (gains - pool.cost)[:, None], -2 * pool.weight_cost - PRODUCT_COST)
 
     def _refit_without(self, parent: int, parents: np.ndarray) -> tuple[float, float, float]:
-        """Fit again without a parent. Returns the nats that it saves, those it costs, and a yardstick."""
+        """The nats that a parent saves, those that its terms cost, and the dispersion to discount them by."""
         pool, fit, others = self.pool, self.fit, _without(parents, parent)
         own = [term for term in fit.terms if pool.uses[term, parent]]
         if fit.dense or not self.basis.sceptical:
@@ -136,12 +178,16 @@ class Regression:
             rich = pool.saturated(others, own)
             beyond = pool.saving(pool.saturated(others), rich), pool.cost[own].sum()
             saved, spent = min((saved, spent), beyond, key=lambda pair: pair[0] - pair[1])
-            # Where any term at all would save many nats, the residuals are misfit, and set the scale.
+            # If arbitrary terms save many nats each, the residuals are misfit. The parent's saving is then
+            # measured against theirs, as a quasi-likelihood is scaled by its dispersion.
             dispersion = max(1.0, pool.saving(fit, rich) / max(1.5 * (len(rich.terms) - len(fit.terms)), 1))
         return saved - MISFIT_SHARE * pool.rows / 2 * (near_exact and not self.noisy), spent, dispersion
 
     def _add_proxies(self, parent: int, others: np.ndarray, own: list[int]) -> None:
-        """Pool the parent's terms, made from what the others predict of it. A bystander adds no more."""
+        """Pool the parent's terms again, with the parent replaced by what the others predict of it.
+
+        A factor that is merely correlated with the true parents adds nothing to these proxies.
+        """
         basis, pool, causes = self.basis, self.pool, self.basis.causes
         self.proxied.add(parent)
         inputs, predictable = causes.inputs[basis.sample].astype(np.float64), False
@@ -155,7 +201,7 @@ class Regression:
             pool.add_proxies(products(basis.evaluate(inputs)[0], padded(terms, basis.ones)), others)
 
     def _variance_inflation(self, rivals: list[Fit]) -> np.ndarray:
-        """How far each gain overstates its case, by resting on a few rows or on rows that are alike."""
+        """How far each saving is overstated, because the residuals are heteroscedastic or autocorrelated."""
         pool, residuals = self.pool, self.pool.residuals([self.fit, *rivals])
         change = residuals[1:] - residuals[0]
         before, change_size, score = residuals[1:].square(), change.square(), residuals[0] * change
@@ -165,9 +211,12 @@ class Regression:
         return (uneven.clamp(min=1) * (1 + memory) / (1 - memory)).cpu().numpy()
 
     def refit_on_all_rows(self) -> bool:
-        """Weigh a linear fit of the sample on all the rows. Returns whether there were more.
+        """Weigh a linear fit of the sample on all the rows.
 
-        A curved fit is left as it is: it was grown on the sample, so more rows would show its misfit.
+        A nonlinear fit is left as it is: it was grown on the sample, so more rows would show its misfit.
+
+        Returns:
+            Whether the fit now rests on more rows than the sample.
         """
         basis, pool = self.basis, self.pool
         if len(basis.sample) < len(pool.keep) and not self.fit.nonlinear:
@@ -179,7 +228,11 @@ class Regression:
         return pool.frozen
 
     def noise_model(self) -> "Regression":
-        """The same search for the size of the residuals, on the sample."""
+        """Look for heteroscedasticity: causes that change only the size of the noise.
+
+        Returns:
+            A regression of the absolute residuals, on the sample.
+        """
         pool, sample = self.pool, self.basis.sample
         size, keep = np.zeros(len(pool.keep)), np.zeros_like(pool.keep)
         size[sample] = (pool.residuals([self.fit])[0].abs() / pool.weights.clamp(min=1e-30)).cpu().numpy()

@@ -14,7 +14,14 @@ PRIOR_PRECISION = 0.5
 
 
 class SoftmaxFeatures:
-    """An indicator for each category, and the centred rank of each continuous column."""
+    """The inputs of the softmax: an indicator for each category, and the centred rank of each number.
+
+    Args:
+        causes: The causes.
+
+    Attributes:
+        owner: For each feature, the index of its factor.
+    """
 
     def __init__(self, causes: Causes) -> None:
         self.causes = causes
@@ -24,12 +31,27 @@ class SoftmaxFeatures:
         self.owner = np.repeat(causes.side.owner[causes.columns], self.widths)
 
     def can_fit(self, labels: np.ndarray) -> bool:
+        """Test whether a softmax regression is affordable and can be trusted.
+
+        Args:
+            labels: The class of each row, with 0 for the commonest.
+
+        Returns:
+            Whether the problem is small enough, and has enough rows outside the commonest class.
+        """
         width = len(self.owner)
         small = width <= MAX_FEATURES and len(labels) * width * (labels.max() + 1) <= MAX_CELLS
         return bool(small and np.count_nonzero(labels) >= MIN_EVENTS)
 
     def matrix(self, rows: np.ndarray) -> torch.Tensor:
-        """[rows, features], then a column for the intercept."""
+        """Build the design matrix.
+
+        Args:
+            rows: The indices of the rows.
+
+        Returns:
+            [rows, features + 1], with the intercept last.
+        """
         matrix = np.zeros((len(rows), len(self.owner) + 1), dtype=np.float32)
         matrix[:, -1], start = 3, 0
         for (column, codes), width in zip(self.causes.codes.items(), self.widths, strict=True):
@@ -42,7 +64,15 @@ class SoftmaxFeatures:
 
 
 class SoftmaxRegression:
-    """One fit to all the causes, from which the fit to any subset of them is a few steps away."""
+    """Multinomial logistic regression, with a Gaussian prior on its weights.
+
+    It is fitted once to all the causes. The fit to any subset of them is a few Newton steps away from that.
+
+    Args:
+        features: The causes as inputs of the softmax regression.
+        rows: The indices of the rows.
+        labels: The class of each of those rows, from 0.
+    """
 
     def __init__(self, features: SoftmaxFeatures, rows: np.ndarray, labels: np.ndarray) -> None:
         self.owner, classes = features.owner, int(labels.max()) + 1
@@ -96,10 +126,27 @@ class SoftmaxRegression:
         return self.known[key]
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
+        """Measure the labels by Laplace's approximation of their marginal likelihood.
+
+        Args:
+            parent_sets: Masks over the causes, [sets, causes].
+
+        Returns:
+            The length in nats given each set.
+        """
         return np.array([self._length(parents) for parents in parent_sets])
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, edge_cost: float) -> np.ndarray:
-        """Add the factors whose weights are far from zero, by the Savage-Dickey ratio."""
+        """Add the causes whose weights are far from zero, by the Savage-Dickey density ratio.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+            candidates: The causes that may be parents, as a mask.
+            edge_cost: The nats that a new parent costs.
+
+        Returns:
+            The parents, with those causes.
+        """
         covariance = torch.linalg.inv(self.hessian).double().cpu().numpy() * PRIOR_PRECISION
         weights, wanted = self.weights.cpu().numpy()[..., None], parents.copy()
         for factor in np.flatnonzero(candidates & ~parents):

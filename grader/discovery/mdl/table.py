@@ -11,13 +11,25 @@ from grader.discovery.mdl.counts import MultinomialCode
 
 MAX_INDICATORS, FEW_INDICATORS = 256, 64
 SCREEN_ROWS = 2**14
-FACTOR_COST = 1.0
-MATCHING_COST = 3.0
+FACTOR_COST = 1.0  # nats for each parent of a table or a softmax
+MATCHING_COST = 3.0  # nats that matching must show before it counts
 CHANGE_RATE = 0.1  # how often changing a true parent alone is expected to change the label
 
 
 class Indicators:
-    """Each factor as one variable with few values, and a 0/1 column for each value."""
+    """Each factor as one variable with few values, and a 0/1 column for each value.
+
+    If there are too many values, only the factors with the fewest get such columns.
+
+    Args:
+        causes: The causes.
+
+    Attributes:
+        values: [causes, rows].
+        levels: The number of values of each cause.
+        owner: For each 0/1 column, the index of its factor.
+        starts: The first 0/1 column of each factor that has them.
+    """
 
     def __init__(self, causes: Causes) -> None:
         self.causes = causes
@@ -30,18 +42,44 @@ class Indicators:
         self.starts = self.levels[small].cumsum() - self.levels[small]
 
     def matrix(self, rows: np.ndarray) -> torch.Tensor:
+        """Build the one-hot matrix.
+
+        Args:
+            rows: The indices of the rows.
+
+        Returns:
+            [rows, 0/1 columns].
+        """
         positions = self.causes.tensor(self.values[self.owner[self.starts], rows[:, None]] + self.starts)
         return torch.zeros(len(rows), len(self.owner), device=positions.device).scatter_(1, positions, 1.0)
 
 
 class TableSummary(NamedTuple):
+    """What the table of one parent set shows.
+
+    Attributes:
+        length: The length of the labels in nats.
+        cells: The number of cells that hold rows.
+        conflicts: The number of distinct labels beyond the first in each cell, summed over the cells.
+        eventful: The number of cells that hold a label other than the commonest.
+    """
+
     length: float
     cells: int
-    conflicts: int  # labels beyond the first in each cell
-    eventful: int  # cells that hold more than the commonest label
+    conflicts: int
+    eventful: int
 
 
 class ContingencyTable:
+    """Labels, coded separately for each joint value of the parents.
+
+    Args:
+        indicators: The causes as variables with few values.
+        rows: The indices of the rows.
+        labels: The class of each of those rows, from 0.
+        code: The code for the labels in one group of rows.
+    """
+
     def __init__(
         self, indicators: Indicators, rows: np.ndarray, labels: np.ndarray, code: MultinomialCode
     ) -> None:
@@ -68,24 +106,48 @@ class ContingencyTable:
             size = int(cells.max()) + 1
             counts = np.bincount(self.labels * size + cells, minlength=self.classes * size).reshape(-1, size)
             conflicts, eventful = np.count_nonzero(counts) - size, np.count_nonzero(counts[1:].any(0))
-            # A table with about a row in each cell says nothing, at no more than the cost of guessing.
+            # A table with about a row in each cell explains nothing, yet costs no more than guessing.
+            # It must not win on that account.
             is_sparse = 2 * size > len(cells)
             length = np.inf if is_sparse else self.code(counts).sum() + FACTOR_COST * parents.sum()
             self.summaries[key] = TableSummary(length, size, int(conflicts), int(eventful))
         return self.summaries[key]
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
+        """Measure the labels.
+
+        Args:
+            parent_sets: Masks over the causes, [sets, causes].
+
+        Returns:
+            The length in nats given each set. It is infinite where the cells hold under two rows on average.
+        """
         return np.array([self._summary(parents).length for parents in parent_sets])
 
     def determines(self, parents: np.ndarray) -> bool:
-        """Whether the labels follow from the parents, with many repeats that could have shown otherwise."""
+        """Test for a deterministic law.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+
+        Returns:
+            Whether the labels follow from the parents, with many repeats that could have shown otherwise.
+        """
         summary = self._summary(parents)
         return not summary.conflicts and summary.eventful < 0.75 * int(np.count_nonzero(self.labels))
 
     def matching_evidence(self, without: np.ndarray, with_: np.ndarray) -> float:
-        """Nats from rows that agree on the other parents, where the labels follow from the larger set.
+        """Weigh a cause by exact matching: compare rows that agree on all the other parents.
 
-        Noise would set such rows at odds whether or not they differ in the factor; a parent only if they do.
+        Noise would give such rows different labels whether or not they differ in the cause. A parent does so
+        only where they differ in it.
+
+        Args:
+            without: The parents without the cause.
+            with_: The parents with it.
+
+        Returns:
+            Nats for the cause, or against it if negative. They are 0 unless the labels follow from `with_`.
         """
         coarse, fine = self._summary(without), self._summary(with_)
         if fine.conflicts:
@@ -96,7 +158,19 @@ class ContingencyTable:
         return max(0.0, surprise - MATCHING_COST)
 
     def propose(self, parents: np.ndarray, candidates: np.ndarray, edge_cost: float) -> np.ndarray:
-        """Add the pair whose joint table best beats its members', or a pair that does so beside a third."""
+        """Screen for causes that matter only together.
+
+        It looks for the pair whose joint table best beats the tables of its two members. Failing that, it
+        tries again given each binary cause.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+            candidates: The causes that may be parents, as a mask.
+            edge_cost: The nats that a new parent costs.
+
+        Returns:
+            The parents, with the pair or the triple if it pays for its edges.
+        """
         indicators, wanted = self.indicators, parents.copy()
         if len(indicators.starts) < 2:
             return wanted

@@ -11,27 +11,53 @@ from grader.discovery.mdl.causes import BINS, Causes
 from grader.discovery.mdl.counts import MultinomialCode
 
 SPLIT_COST = 1.5  # nats to say that a node splits, and on which of the parents' columns
-RELATION_COST = 1.0
-# Splits that each set aside a pure part of this share may lose so many nats before one wins them back.
+RELATION_COST = 1.0  # nats more for a question on several columns
+# No single split of a conjunction pays by itself. So a run of splits may lose up to PATIENCE nats, if each
+# sets aside rows of one class that make up at least the share PEEL of its node.
 PEEL, PATIENCE = 0.2, 4.0
 SMALL_TREE = 20  # splits
 CHUNK = 2**19
 
 
 class Question(NamedTuple):
-    """A weighted sum of columns. Of categories it asks which one it is, or whether two are the same."""
+    """What a node of a tree asks about: one column, or a weighted sum of columns.
+
+    Of numbers it asks whether the sum is below a threshold. Of categories it asks which one it is, or whether
+    two are the same.
+
+    Attributes:
+        columns: The indices of the columns.
+        weights: The weight of each.
+    """
 
     columns: list[int]
     weights: np.ndarray
 
     def values(self, inputs: np.ndarray) -> np.ndarray:
+        """Compute the sum.
+
+        Args:
+            inputs: Values of the causes, [rows, columns].
+
+        Returns:
+            [rows].
+        """
         return (inputs[:, self.columns] * self.weights).sum(1)
 
 
 class Questions:
-    """What a node can ask, with each row's answers as bytes. Questions on categories come first.
+    """All that a node can ask, with each row's answers.
 
     A cell is one answer to one question. Cells are numbered question by question.
+
+    Args:
+        causes: The causes.
+        asked: The questions, with those on categories first.
+        answers: The category or the bin of each row, as bytes of shape [questions, rows].
+
+    Attributes:
+        unordered: The number of questions on categories.
+        uses: The factors in each question, as a mask of shape [questions, causes].
     """
 
     def __init__(self, causes: Causes, asked: list[Question], answers: np.ndarray) -> None:
@@ -46,6 +72,15 @@ class Questions:
 
     @classmethod
     def of(cls, causes: Causes) -> Self:
+        """Ask about each column, each pair of like columns, and each exact linear step.
+
+        Args:
+            causes: The causes.
+
+        Returns:
+            Those questions.
+        """
+
         def answers(question: Question) -> np.ndarray:
             if len(question.columns) == 1:
                 return causes.codes[question.columns[0]]
@@ -61,21 +96,41 @@ class Questions:
         return cls(causes, asked, np.array([answers(question) for question in asked]))
 
     def about(self, factors: np.ndarray) -> Self:
-        """Only the questions on these factors, and the first, so that there is one."""
+        """Narrow down the questions.
+
+        Args:
+            factors: A mask over the causes.
+
+        Returns:
+            The questions that use only these factors, and the very first, so that there is always one.
+        """
         kept = np.union1d([0], np.flatnonzero(~(self.uses @ ~factors)))
         return type(self)(self.causes, [self.asked[question] for question in kept], self.answers[kept])
 
 
 class Counts(NamedTuple):
-    """How many rows of each class fall in each cell."""
+    """How many rows of each class fall in each cell.
+
+    Attributes:
+        classes: The classes that are counted.
+        cells: The cells that are counted.
+        table: [classes, cells].
+    """
 
     classes: np.ndarray
     cells: np.ndarray
-    table: np.ndarray  # [classes, cells]
+    table: np.ndarray
 
 
 class LabelCounter:
-    """The labels of some rows, and how to count them."""
+    """The labels of some rows, and how to count them. All nodes of a tree share one.
+
+    Args:
+        questions: The splits that a tree may use.
+        rows: The indices of the rows.
+        labels: The class of each of those rows, from 0.
+        code: The code for the labels in one group of rows.
+    """
 
     def __init__(
         self, questions: Questions, rows: np.ndarray, labels: np.ndarray, code: MultinomialCode
@@ -85,7 +140,16 @@ class LabelCounter:
         self.labels[rows] = labels
 
     def count(self, rows: np.ndarray, classes: np.ndarray, cells: np.ndarray) -> Counts:
-        """For rows that have no other classes."""
+        """Build the histogram of some rows.
+
+        Args:
+            rows: The indices of the rows.
+            classes: The classes to count. The rows have no others.
+            cells: The cells to count.
+
+        Returns:
+            The counts.
+        """
         questions, tensor = self.questions, self.questions.causes.tensor
         size, step = len(questions.question_of), CHUNK // len(questions.asked)
         starts = np.zeros(self.classes, dtype=np.int32)
@@ -101,9 +165,16 @@ class LabelCounter:
 
 
 class DecisionTree:
-    """Greedy trees for many parent sets at once. They share every node on which they agree.
+    """Greedy decision trees, pruned by description length, as in Quinlan and Rivest (1989).
 
-    `forks` bounds the splits on one path that leave both sides mixed, and so the size of a tree.
+    The trees of all parent sets share every node on which they agree, so each further set costs little.
+
+    Args:
+        questions: The splits that a tree may use.
+        rows: The indices of the rows.
+        labels: The class of each of those rows, from 0.
+        code: The code for the labels in one group of rows.
+        max_forks: The most splits on one path that leave both sides mixed. This bounds the size of a tree.
     """
 
     def __init__(
@@ -120,14 +191,28 @@ class DecisionTree:
         self.root = TreeNode(counter, rows, counts, np.bincount(labels), max_forks, PATIENCE)
 
     def lengths(self, parent_sets: np.ndarray) -> np.ndarray:
-        """[sets, 2]: each tree's length, and the part of it in mixed leaves."""
+        """Measure the labels.
+
+        Args:
+            parent_sets: Masks over the causes, [sets, causes].
+
+        Returns:
+            [sets, 2]: the length under each set's tree, and the part of that in leaves of mixed labels.
+        """
         return self.root.lengths(self._bias(parent_sets))
 
     def _bias(self, parents: np.ndarray) -> np.ndarray:
         return np.where(~parents @ self.questions.uses.T, -np.inf, 0.0)
 
     def regrown(self, parents: np.ndarray) -> tuple[float, float]:
-        """The two lengths of a small tree, after banning the questions that lead greedy growth astray."""
+        """Improve a small tree by banning, one at a time, the questions that lead greedy growth astray.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+
+        Returns:
+            The same two lengths as in `lengths`.
+        """
         bias = self._bias(parents)
         best = self.root.grow(bias)
         while 0 < len(best[2]) <= SMALL_TREE:
@@ -145,7 +230,16 @@ class DecisionTree:
     def propose(
         self, parents: np.ndarray, candidates: np.ndarray, edge_cost: float
     ) -> tuple[np.ndarray, float]:
-        """The factors that a tree asks about when new ones are dear, and the share of nats left in doubt."""
+        """Grow a tree in which a question pays for each new parent that it uses.
+
+        Args:
+            parents: The parents so far, as a mask over the causes.
+            candidates: The causes that may be parents, as a mask.
+            edge_cost: The nats that a new parent costs.
+
+        Returns:
+            The causes that the tree asks about, and the share of the labels' nats that it leaves unexplained.
+        """
         uses = self.questions.uses
         bias = np.where(uses @ ~candidates, -np.inf, -edge_cost * (uses & ~parents).sum(1))
         _, mixed, asked = self.root.grow(bias)
@@ -153,7 +247,21 @@ class DecisionTree:
 
 
 class TreeNode:
-    """`totals` counts the rows of each class in `counts`."""
+    """A node of a tree. Its children are made when a question is first asked of it.
+
+    Args:
+        counter: The labels.
+        rows: The indices of the rows that reach this node.
+        counts: Their histogram.
+        totals: The number of rows in each class of `counts`.
+        max_forks: How many more splits on a path may leave both sides mixed.
+        patience: How many nats a split that sets aside a pure part may lose, in the hope of later gains.
+
+    Attributes:
+        length: The length of its labels if it is a leaf.
+        mixed: The same, or 0 if the labels are all alike.
+        final: Whether it is never split.
+    """
 
     def __init__(
         self,
@@ -228,6 +336,16 @@ class TreeNode:
         self.gain[self.gain < -self.patience * peels] = -np.inf
 
     def split(self, question: int) -> tuple["TreeNode", "TreeNode"]:
+        """Split at the best cut of a question's answers.
+
+        Only the smaller child is counted, and the larger one's histogram follows by subtraction.
+
+        Args:
+            question: The index of the question.
+
+        Returns:
+            The smaller child, and the larger.
+        """
         if question not in self.children:
             counter, (classes, cells, table) = self.counter, self.counts
             goes_left = self._goes_left(question)
@@ -280,7 +398,15 @@ class TreeNode:
             self.cost[question] += precision
 
     def lengths(self, bias: np.ndarray) -> np.ndarray:
-        """The pruned subtree's two lengths for each row of `bias`, which is -inf for barred questions."""
+        """Grow and prune the subtrees of many parent sets.
+
+        Args:
+            bias: For each set, nats added to each question's gain, [sets, questions]. It is -inf for a barred
+                question.
+
+        Returns:
+            [sets, 2], as in `DecisionTree.lengths`.
+        """
         lengths = np.empty((len(bias), 2))
         if len(bias) == 1 or self.final:
             lengths[:] = self.grow(bias[0])[:2]
@@ -297,7 +423,14 @@ class TreeNode:
         return lengths
 
     def grow(self, bias: np.ndarray) -> tuple[float, float, list[int]]:
-        """The same for one bias, and the questions asked."""
+        """Grow and prune one subtree.
+
+        Args:
+            bias: Nats added to each question's gain. It is -inf for a barred question.
+
+        Returns:
+            Its length, the part of that in leaves of mixed labels, and the questions that it asks.
+        """
         if not self.final and (merit := self.gain + bias)[question := int(merit.argmax())] > -np.inf:
             few, many = (child.grow(bias) for child in self.split(question))
             if (length := few[0] + many[0] + self.cost[question]) < self.length:
