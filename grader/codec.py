@@ -5,9 +5,10 @@ plain data, so a saved agent reads and writes an environment's spaces without th
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, reduce
 from math import isfinite, prod
+from operator import getitem
 from typing import Any, Self
 
 import numpy as np
@@ -58,7 +59,7 @@ class Leaf:
             if not isinstance(labels[0], int) or labels != list(range(labels[0], labels[0] + len(labels))):
                 raise InputError(f"a Gymnasium space counts its categories, so it cannot hold {labels[:6]}")
         if not all(self.labels) or self.dtype == "bool":
-            low, high = (np.array(bound, self.dtype).reshape(self.shape) for bound in (self.low, self.high))
+            low, high = (_as_bound(bound, self.dtype).reshape(self.shape) for bound in (self.low, self.high))
             return spaces.Box(low, high, dtype=low.dtype.type)
         first, count = (np.reshape([part(own) for own in self.labels], self.shape) for part in (min, len))
         if not self.shape:
@@ -109,12 +110,33 @@ class Codec:
             raise InputError(f"{self.name} is NaN or infinite in column {np.isfinite(encoded).argmin()}")
         return encoded
 
+    def encode_batch(self, values: Any) -> np.ndarray:
+        """[..., columns] from a space's own numbers with any leading axes. They are not checked."""
+        parts = [(np.asarray(reduce(getitem, path, values), float), leaf.shape) for path, leaf in self.leaves]
+        return (
+            np.concatenate([a.reshape(*a.shape[: a.ndim - len(own)], -1) for a, own in parts], -1)
+            - self.offsets
+        )
+
     def decode(self, row: np.ndarray) -> Any:
         """The value that `row` stands for, clipped into the bounds."""
         row = np.minimum(np.maximum(row, self.low), self.high)  # np.clip takes five times as long
         if isinstance(self.tree, Leaf):
             return self.tree.decode(row)
         return self.build(lambda leaf, columns: leaf.decode(row[columns]))
+
+    def admitting(self, rows: np.ndarray) -> Self:
+        """This codec without the bounds that `rows` break, and in double precision where they need it."""
+
+        def widened(leaf: Leaf, columns: slice) -> Leaf:
+            own, low, high = rows[:, columns], self.low[columns], self.high[columns]
+            slack = 1e-6 * np.abs(own)
+            broken = ((own + slack < low) | (own - slack > high)).any(0)
+            dtype = "float64" if leaf.dtype == "float32" and not is_single(own) else leaf.dtype
+            low, high = np.where(broken, -np.inf, leaf.low), np.where(broken, np.inf, leaf.high)
+            return replace(leaf, dtype=dtype, low=low.tolist(), high=high.tolist())
+
+        return type(self)(self.build(widened), self.name)
 
     @cached_property
     def offsets(self) -> np.ndarray:
@@ -158,6 +180,24 @@ class Codec:
         return cls(_from_plain(plain["tree"]), plain["name"])
 
 
+def is_single(values: np.ndarray) -> bool:
+    """Whether single precision holds all of `values` exactly."""
+    with np.errstate(over="ignore"):
+        return bool((values.astype(np.float32) == values).all())
+
+
+def builtin(value: Any) -> Any:
+    """A NumPy scalar as Python's own, which a checkpoint can hold; anything else as it is."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _as_bound(bound: list[float], dtype: str) -> np.ndarray:
+    if np.dtype(dtype).kind not in "iu":
+        return np.array(bound, dtype)
+    limits = np.iinfo(dtype)  # as floats, the widest integers' own limits round to beyond them
+    return np.array([int(min(max(value, limits.min), limits.max)) for value in bound], dtype)
+
+
 def _walk(tree: Tree, path: Path) -> Iterator[tuple[Path, Leaf]]:
     if isinstance(tree, Leaf):
         yield path, tree
@@ -186,7 +226,7 @@ def _to_space(tree: Tree) -> spaces.Space:
 
 def _from_space(space: spaces.Space, name: str) -> Tree:
     if isinstance(space, spaces.Dict):
-        return {key: _from_space(part, f"{name}.{key}") for key, part in space.items()}
+        return {builtin(key): _from_space(part, f"{name}.{key}") for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(_from_space(part, f"{name}.{index}") for index, part in enumerate(space))
     low: Any

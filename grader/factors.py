@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
-from grader.codec import Codec
+from grader.codec import Codec, builtin
 from grader.errors import InputError
 
 Groups = Mapping[str, int | Sequence[int]]
@@ -132,7 +132,7 @@ def squared(gaps: np.ndarray, levels: np.ndarray | Sequence[int]) -> np.ndarray:
 
 
 def _group(codec: Codec, prefix: str, declared: Groups) -> tuple[Factor, ...]:
-    groups = {name: np.atleast_1d(columns).tolist() for name, columns in declared.items()}
+    groups = {builtin(name): np.atleast_1d(columns).tolist() for name, columns in declared.items()}
     taken: dict[int, str] = {}
     for name, columns in groups.items():
         if not columns:

@@ -10,8 +10,9 @@ import torch
 from gymnasium import spaces
 
 from grader.acting.rewards import RewardFunction, ask_one_reward
+from grader.action_masks import allows_something
 from grader.agent import Agent
-from grader.errors import InputError
+from grader.errors import InputError, unknown
 from grader.factors import squared
 from grader.models.view import Predictor
 from grader.runs.checkpoint import load
@@ -48,7 +49,7 @@ class Imagined(gymnasium.Env):
             raise InputError("this agent has learned no model, so nothing can be imagined")
         if reward is not None and goal is not None:
             raise InputError("give a reward or a goal, not both")
-        self.agent, self.task, self.factors = agent, agent.task, agent.task.declared
+        self.agent, self.task, self.factors = agent, agent.observed_task, agent.task.declared
         self.reward = agent.reward if reward is None and goal is None else reward
         self.max_steps = max_steps or self.task.time_limit or USUAL_STEPS
         self.observation_space, self.action_space = self.task.states.space(), self.task.actions.space()
@@ -68,7 +69,7 @@ class Imagined(gymnasium.Env):
         self._endings = {tuple(row[:-1]): row[-1] == 1 for row in rows}
         if len(self._endings) < len(rows):
             self._endings = {}
-        self._view = agent.view()
+        self._view, self._dtype = agent.view(), agent.model.dtype
 
     @cached_property
     @torch.no_grad()
@@ -77,49 +78,77 @@ class Imagined(gymnasium.Env):
         return self._view.bind()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Begin as a real episode did, or from `options["observation"]`."""
+        for key in (options or {}).keys() - {"observation"}:
+            raise unknown("option of reset", key, ["observation"])
         super().reset(seed=seed)
         self._generator = torch.Generator(self.agent.device).manual_seed(int(self.np_random.integers(2**31)))
         row, self._elapsed = self.np_random.integers(len(self._starts)), 0
         self._state, self._goal = self._starts.inputs[row, : len(self._range[0])], self._starts.goals[row]
-        return self.task.decode(self._state, self._goal), {}
+        task = self.task
+        if options:
+            self._state, self._goal = task.encode(options["observation"])
+            task = task.admitting(self._state[None], self._goal[None])
+        # From a start beyond the range that was seen, steps may lead back to it.
+        self._limits = np.minimum(self._range[0], self._state), np.maximum(self._range[1], self._state)
+        return task.decode(self._state, self._goal), self._mask_info()
 
     @torch.no_grad()
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         task, goal, before = self.task, self.agent.goal, self._state
         action = task.actions.encode(action).clip(task.actions.low, task.actions.high)
-        inputs = torch.tensor(np.concatenate([before, action])[:, None], device=self.agent.device).float()
+        inputs = torch.tensor(
+            np.concatenate([before, action])[:, None], dtype=self._dtype, device=self.agent.device
+        )
         drawn = np.zeros(len(before) + 2)
         values = self._predict(inputs).draw(self._generator)
         drawn[self._view.columns.tolist()] = values[:, 0].tolist()
-        after, reward, ended, info = drawn[:-2].clip(*self._range), drawn[-2], bool(drawn[-1]), {}
+        after, reward, ended, info = drawn[:-2].clip(*self._limits), drawn[-2], bool(drawn[-1]), {}
         if goal is not None:
             after[task.states.width :] = goal.achieved(after)
         ended = bool(self._endings.get(tuple(after), ended))
         self._state, self._elapsed = after, self._elapsed + 1
         observation = task.decode(after, self._goal)
         if self.reward is not None:
-            reward = ask_one_reward(task, self.reward, before, action, after)
+            reward = ask_one_reward(task, self.reward, self._dtype, before, action, after)
         elif self._stated is not None:
             aim, wanted = self._stated
             reward = -np.sqrt(
                 squared(aim.achieved(after) - wanted, task.factors.effects.levels[aim.columns]).sum()
             )
         elif goal is not None:
-            reward = self.compute_reward(observation[ACHIEVED], observation["desired_goal"], {})
+            reward = self._scores(after[None, task.states.width :], self._goal[None]).item()
             info["is_success"] = bool(reward >= goal.scores[1])
             ended |= info["is_success"] and goal.ends_episode
-        return observation, float(reward), ended, self._elapsed >= self.max_steps, info
+        return observation, float(reward), ended, self._elapsed >= self.max_steps, info | self._mask_info()
 
-    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
-        """The environment's own test if the agent was given it, or else the radius that was learned."""
-        goal, test = self.agent.goal, self.agent.goal_test
-        if test is not None:
-            return test.compute_reward(achieved, desired, {})
-        if goal is None or self.task.goals is None:
+    def compute_reward(self, achieved: Any, desired: Any, info: Any) -> Any:
+        """The environment's own test if the agent was given it, or else the one that was learned."""
+        if self.task.goals is None:
             raise InputError("this task has no goals")
-        [(_, leaf)] = self.task.goals.leaves
-        own_axes = tuple(range(-len(leaf.shape), 0))
-        distance = np.sqrt(np.square(np.subtract(achieved, desired, dtype=float)).sum(own_axes))
-        if not goal.radius and not self.task.goals.levels.all():  # an exact hit would never be paid
+        rows = [self.task.goals.encode_batch(goals) for goals in (achieved, desired)]
+        shape = np.broadcast_shapes(*(own.shape for own in rows))
+        return self._scores(*(np.broadcast_to(own, shape).reshape(-1, shape[-1]) for own in rows)).reshape(
+            shape[:-1]
+        )
+
+    def _scores(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        goal, test = self.agent.goal, self.agent.goal_test
+        assert goal is not None
+        if test is not None and test.informative:
+            return test(achieved, desired)
+        (low, high), distance = goal.scores, np.linalg.norm(achieved - desired, axis=1)
+        if goal.test is not None:
+            share = goal.test.to(torch.device("cpu"))(torch.tensor(achieved), torch.tensor(desired)).numpy()
+            return low + (high - low) * (share if goal.test.graded else share > 0.5)
+        if not goal.radius and not self.task.goal_levels.all():  # an exact hit would never be paid
             return -distance
-        return np.where(distance <= (goal.radius or 0), *goal.scores[::-1])
+        return np.where(distance <= (goal.radius or 0), high, low)
+
+    def _mask_info(self) -> dict[str, Any]:
+        if self.agent.masks is None:
+            return {}
+        mask = self.agent.masks(self.agent.as_tensor(self._state)).cpu().numpy()
+        return (
+            {"action_mask": mask.astype(np.int8)} if allows_something(mask, self.task.actions.levels) else {}
+        )

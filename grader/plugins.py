@@ -33,7 +33,7 @@ class PluginPoint:
             _given[name] = self._checked(name, choice)
             return next((short for short, path in self.builtin.items() if path == name), name)
         if choice is not None and not isinstance(choice, str):
-            raise InputError(f"{self.key} takes a name or a class, not an instance of {type(choice).__name__}")
+            raise InputError(f"{self.key} takes a name or a class, not a {type(choice).__name__} object")
         if choice is not None and choice not in self.builtin and ":" not in choice:
             raise InputError(f"{unknown(self.key, choice, self.builtin)} (your own is MODULE:CLASS)")
         return choice

@@ -1,13 +1,14 @@
 """The steps that an agent has taken."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from grader.factors import Factors
+from grader.outliers import find_outliers, find_outlying_rewards
 from grader.transitions import Transitions
 
 
@@ -21,15 +22,22 @@ class Replay:
     episodes: np.ndarray
     elapsed: np.ndarray  # steps before this one in its episode
     planned: np.ndarray  # false for a random action
+    masks: np.ndarray  # the actions that were allowed; it has no columns if the environment never said
 
     @classmethod
     def empty(cls, factors: Factors, goal_width: int) -> Self:
         widths = len(factors.causes.levels), len(factors.effects.levels), goal_width
         inputs, targets, goals = (np.zeros((0, width)) for width in widths)
-        return cls(inputs, targets, goals, np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, bool))
+        numbers = np.zeros(0, np.int64)
+        return cls(inputs, targets, goals, numbers, numbers, np.zeros(0, bool), np.zeros((0, 0), bool))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        width = max(part.masks.shape[1] for part in parts)
+        parts = [
+            part if part.masks.shape[1] == width else replace(part, masks=np.ones((len(part), width), bool))
+            for part in parts
+        ]
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
     def __len__(self) -> int:
@@ -43,6 +51,12 @@ class Replay:
         logged = np.isnan(self.targets[:, -1])
         return self.take(~logged) if logged.any() else self
 
+    def outliers(self, factors: Factors) -> np.ndarray:
+        """For each step, whether it holds a faulty reading of the state, the action or the reward."""
+        faulty = find_outliers(self.transitions(factors))
+        rewards = np.where(faulty, np.nan, self.targets[:, -2])
+        return faulty | find_outlying_rewards(self.inputs, rewards, self.targets[:, -1] == 1)
+
     def transitions(self, factors: Factors) -> Transitions:
         return Transitions(factors, self.inputs, self.targets, self.episodes)
 
@@ -51,4 +65,5 @@ class Replay:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        return cls(**{name: tensor.cpu().numpy() for name, tensor in plain.items()})
+        arrays = {name: tensor.cpu().numpy() for name, tensor in plain.items()}
+        return cls(**{"masks": np.zeros((len(arrays["inputs"]), 0), bool)} | arrays)  # new in format 4

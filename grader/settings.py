@@ -1,7 +1,8 @@
 """The base of every group of settings: typed, frozen, and strict about keys."""
 
+import re
 from collections.abc import Mapping
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -28,7 +29,7 @@ class Settings(BaseModel):
         if fault["type"] == "extra_forbidden":
             raise unknown("key", key, fields)
         if fault["type"] == "literal_error" and key in fields:
-            raise unknown(key, fault["input"], get_args(fields[key].annotation))
+            raise unknown(key, fault["input"], re.findall("'(.*?)'", fault["ctx"]["expected"]))
         reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
         raise InputError(f"{key}: {reason}, got {fault['input']!r}" if key else reason)
 

@@ -1,15 +1,17 @@
 """All that a learner knows of an environment beforehand: its spaces, its factors and its time limit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, Wrapper, spaces
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TimeLimit
 
-from grader.codec import MAX_COLUMNS, Codec, Leaf
+from grader.codec import MAX_COLUMNS, Codec
 from grader.errors import InputError
 from grader.factors import Factor, Factors, Groups
 
@@ -39,8 +41,6 @@ class Task:
                     f"a goal task keeps its state under 'observation'; move {min(extra)!r} there"
                 )
             goals, observed = Codec.from_space(observed["desired_goal"], "goal"), observed["observation"]
-            if not isinstance(goals.tree, Leaf):
-                raise InputError("achieved_goal and desired_goal must each be one array")
             if attribute(env, "compute_reward") is None:
                 raise InputError(
                     "the observation has a desired_goal, but the environment has no compute_reward"
@@ -62,10 +62,7 @@ class Task:
                 groups = actions.groups("a")
                 action = {f"action.{name}" if name in taken else name: groups[name] for name in groups}
             declared = Factors.from_codecs(states, actions, state, action)
-        limit = getattr(attribute(env, "spec"), "max_episode_steps", None) or attribute(env, "max_steps")
-        return cls(
-            states, actions, goals, declared, int(limit) if isinstance(limit, int | np.integer) else None
-        )
+        return cls(states, actions, goals, declared, time_limit_of(env))
 
     @cached_property
     def factors(self) -> Factors:
@@ -88,11 +85,6 @@ class Task:
     @property
     def goal_levels(self) -> np.ndarray:
         return self.goals.levels if self.goals else np.zeros(0, dtype=np.int64)
-
-    @property
-    def layout(self) -> list[list[int]]:
-        """Equal for two tasks whose rows are interchangeable."""
-        return [levels.tolist() for levels in (self.states.levels, self.actions.levels, self.goal_levels)]
 
     @property
     def form(self) -> list[Any]:
@@ -118,6 +110,12 @@ class Task:
         achieved = self.goals.decode(state[self.states.width :])
         return {"observation": observation, ACHIEVED: achieved, "desired_goal": self.goals.decode(goal)}
 
+    def admitting(self, states: np.ndarray, goals: np.ndarray) -> Self:
+        """The same task, with spaces that hold these state rows and goal rows, whatever was declared."""
+        observed, achieved = np.hsplit(states, [self.states.width])
+        wider = self.goals and self.goals.admitting(np.vstack([achieved, goals]))
+        return replace(self, states=self.states.admitting(observed), goals=wider)
+
     def to_plain(self) -> dict[str, Any]:
         parts = {
             "states": self.states,
@@ -137,6 +135,19 @@ class Task:
         return cls(states, actions, goals, Factors.from_plain(plain["declared"]), plain["time_limit"])
 
 
+def time_limit_of(env: Any) -> int | None:
+    """The most steps in an episode: by the tightest `TimeLimit`, else the spec, else an attribute."""
+    wrapped, limits = _first_of(env), []
+    while isinstance(wrapped, Wrapper):
+        limits += [wrapped._max_episode_steps] if isinstance(wrapped, TimeLimit) else []
+        wrapped = wrapped.env
+    spec = getattr(attribute(env, "spec"), "max_episode_steps", None)
+    for limit in (min(limits, default=None), spec, attribute(env, "max_steps")):
+        if isinstance(limit, Real) and 1 <= float(limit) < np.inf:
+            return int(float(limit))
+    return None
+
+
 def stages_of(env: Any) -> Mapping[int, Mapping[str, Any]]:
     """For an environment that changes: from which of its steps on it behaves as under which options."""
     stages = attribute(env, "stages")
@@ -150,10 +161,15 @@ def stages_of(env: Any) -> Mapping[int, Mapping[str, Any]]:
 
 def attribute(env: Any, name: str) -> Any:
     """An attribute from under any wrappers, of an environment or of the first in a vector; else None."""
-    if not isinstance(env, VectorEnv):
+    env = _first_of(env)
+    if isinstance(env, Env):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-    inner: Any = env.unwrapped
-    if not hasattr(inner, "env_fns"):
-        return getattr(inner, name, None)
+    return getattr(env, name, None)
+
+
+def _first_of(env: Any) -> Any:
+    inner = env.unwrapped if isinstance(env, VectorEnv) else env
+    if not isinstance(inner, VectorEnv) or not hasattr(inner, "env_fns"):
+        return inner
     # Asking a worker process for a missing attribute would end it, so a spare copy answers.
-    return attribute(inner.envs[0] if hasattr(inner, "envs") else inner.env_fns[0](), name)
+    return inner.envs[0] if hasattr(inner, "envs") else inner.env_fns[0]()

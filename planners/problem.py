@@ -1,9 +1,10 @@
 """What a planner is, what it is given, and what it returns.
 
 Planners work on a batch of problems, such as one for each running episode, and try many candidates for each.
-States and actions are float32 tensors of shape [problems, candidates, columns]. Candidate plans put time
-first: [horizon, problems, candidates, action columns]. Steps are fastest on tensors whose columns each lie
-together in memory, as those from `Actions.sample` do.
+States and actions are float32 tensors of shape [problems, candidates, columns]; states are float64 where
+single precision would round their changes away. Candidate plans put time first: [horizon, problems,
+candidates, action columns]. Steps are fastest on tensors whose columns each lie together in memory, as those
+from `Actions.sample` do.
 """
 
 from abc import ABC, abstractmethod
@@ -175,7 +176,7 @@ class Problem:
         total, weight, state = self.roll_out(plans)
         # Zero times the state carries a NaN in the state over into the return.
         total = total + _if_alive(weight, 0 * state.sum(-1) + (self.tail(state) if self.tail else 0))
-        return total.nan_to_num(-inf, -inf, -inf)
+        return total.float().nan_to_num(-inf, -inf, -inf)
 
     def trace(self, plans: Tensor) -> Tensor:
         """Predict the states along one plan for each problem.

@@ -86,7 +86,9 @@ def small(monkeypatch):
         yield from ((task, task()) for task in tasks)
 
     monkeypatch.setattr(Schedule, "of", shrunk)
-    monkeypatch.setattr("grader.training.evaluate.score", lambda *given: score(*given[:3], 1, *given[4:]))
+    monkeypatch.setattr(
+        "grader.training.evaluate.score", lambda *given, **more: score(*given[:3], 1, *given[4:], **more)
+    )
     monkeypatch.setattr("grader.sweeps.local.run_locally", in_this_process)
 
 

@@ -11,10 +11,12 @@ from torch import Generator, Tensor
 
 from grader.acting.goal_seeking import GoalSimulator
 from grader.acting.simulators import Simulator
+from grader.action_masks import nearest_allowed, obey
 from grader.config import PlannerSettings
 from grader.errors import InputError
+from grader.models.masks import MaskModel
 from grader.models.policy import Policy
-from grader.planners.problem import Actions, Plan, Planner, Problem
+from grader.planners.problem import Actions, Plan, Planner, Problem, Step
 from grader.planners.sampling import MPPI, CrossEntropy, Shooting
 from grader.planners.search import Search
 from grader.task import Task
@@ -64,6 +66,8 @@ class Situation:
 
     state: np.ndarray
     goal: np.ndarray
+    mask: np.ndarray | None = None  # the actions that are allowed now; None for all
+    time_limit: int | None = None
     elapsed: int = 0
     plan: Tensor | None = field(default=None, repr=False)
     planned_at: int = 0
@@ -77,6 +81,16 @@ class Situation:
 Chooser = Callable[[Sequence[Any]], np.ndarray]  # from situations to an action row for each
 
 
+def masks_of(situations: Sequence[Situation], device: torch.device) -> Tensor | None:
+    """Their action masks, [situations, values]; None if none has one."""
+    known = next((s.mask for s in situations if s.mask is not None), None)
+    if known is None:
+        return None
+    return torch.tensor(
+        np.array([known | True if s.mask is None else s.mask for s in situations]), device=device
+    )
+
+
 @dataclass
 class Controller:
     simulator: Simulator
@@ -84,9 +98,9 @@ class Controller:
     actions: Actions
     generator: Generator
     tolerance: np.ndarray | None  # how far each state column may drift from its forecast; None for any way
-    time_limit: int | None = None
     policy: Policy | None = None
     proposals: int = 0
+    masks: MaskModel | None = None
 
     @torch.inference_mode()
     def __call__(self, situations: Sequence[Situation]) -> np.ndarray:
@@ -102,6 +116,8 @@ class Controller:
             for first in range(0, len(group), size):
                 self._replan(group[first : first + size])
         actions = torch.stack([s.remaining[0] for s in situations])
+        if (allowed := masks_of(situations, self.simulator.device)) is not None:
+            actions = nearest_allowed(actions, allowed, list(self.actions.levels))
         if self.planning.commit > 1 and self.tolerance is not None:
             # Forecasts build on forecasts, so that a slow drift from the plan shows too.
             states = self._tensor(
@@ -111,14 +127,16 @@ class Controller:
                 situation.expected = situation.elapsed + 1, state
         return actions.cpu().numpy().astype(float)
 
-    def pose(self, states: Tensor, goals: Tensor, steps_left: Sequence[int] = ()) -> Problem:
+    def pose(
+        self, states: Tensor, goals: Tensor, steps_left: Sequence[int] = (), allowed: Tensor | None = None
+    ) -> Problem:
         simulator, settings = self.simulator, self.planning
         horizon = min(settings.horizon, max(steps_left, default=settings.horizon))
         ends = states.new_tensor(steps_left) if min(steps_left, default=horizon) < horizon else None
         start, step = simulator.begin(states, goals)
         return Problem(
             start,
-            step,
+            self._within_masks(step, states, allowed),
             self.actions,
             horizon,
             settings.discount,
@@ -134,10 +152,30 @@ class Controller:
             guesses = self._propose(self.policy, problem, goals)
         return self.planning.planner(problem, self.generator, guesses)
 
+    def _within_masks(
+        self, step: Callable[[Tensor, Tensor], Step], starts: Tensor, allowed: Tensor | None
+    ) -> Callable[[Tensor, Tensor], Step]:
+        """`step` under the masks `allowed` in the starting states, and under the learned ones elsewhere."""
+        if self.masks is None and allowed is None:
+            return step
+
+        def masked(state: Tensor, action: Tensor) -> Step:
+            own = state[..., : self.simulator.width]
+            mask = self.masks(own) if self.masks else own.new_ones(1, dtype=torch.bool)
+            if allowed is not None:
+                mask = allowed[:, None].where((own == starts[:, None]).all(-1, keepdim=True), mask)
+            return step(state, nearest_allowed(action, mask, list(self.actions.levels)))
+
+        return masked
+
     def _on_course(self, situation: Situation) -> np.ndarray | None:
         """The state that the plan expected by now, if the world agrees and the plan has steps to go."""
         if situation.elapsed - situation.planned_at >= self.planning.commit or not len(situation.remaining):
             return None
+        if situation.mask is not None:
+            action = situation.remaining[0].cpu().numpy()
+            if (obey(action, situation.mask, np.array(self.actions.levels)) != action).any():
+                return None
         if self.tolerance is None:
             return situation.state
         step, expected = situation.expected or (-1, situation.state)
@@ -147,7 +185,9 @@ class Controller:
     def _without_working_plan(self, situations: list[Situation]) -> list[Situation]:
         """After a surprise, trying the rest of a searched plan costs far less than searching again."""
         tried = [
-            s for s in situations if len(s.remaining) and s.elapsed - s.planned_at < self.planning.commit
+            s
+            for s in situations
+            if s.mask is None and len(s.remaining) and s.elapsed - s.planned_at < self.planning.commit
         ]
         simulator = self.simulator
         if (
@@ -183,13 +223,15 @@ class Controller:
             self._tensor([s.state for s in situations]),
             self._tensor([s.goal for s in situations]),
         )
-        return self.pose(states, goals, self._steps_left(situations)), goals
+        return self.pose(
+            states, goals, self._steps_left(situations), masks_of(situations, self.simulator.device)
+        ), goals
 
     def _steps_left(self, situations: list[Situation]) -> list[int]:
         """A goal must be met in time. Rewards are sought as if the episode went on."""
-        if self.time_limit and isinstance(self.simulator, GoalSimulator):
-            return [self.time_limit - s.elapsed % self.time_limit for s in situations]
-        return []
+        if not isinstance(self.simulator, GoalSimulator):
+            return []
+        return [s.time_limit - s.elapsed % s.time_limit for s in situations if s.time_limit]
 
     def _propose(self, policy: Policy, problem: Problem, goals: Tensor) -> Tensor:
         """Roll the policy out in the model. The first proposal is its likeliest, the rest ever noisier."""
@@ -204,7 +246,7 @@ class Controller:
         return torch.stack(plans)
 
     def _tensor(self, rows: list[np.ndarray]) -> Tensor:
-        return torch.tensor(np.array(rows), dtype=torch.float32, device=self.simulator.device)
+        return torch.tensor(np.array(rows), dtype=self.simulator.dtype, device=self.simulator.device)
 
 
 def _held(plan: Tensor, steps: int) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from grader.acting.goals import Goal, GoalTest
+from grader.acting.goals import Goal
 from grader.acting.simulators import Simulator
 from grader.graph import Graph
 from grader.models.reliability import Reliability
@@ -31,12 +31,11 @@ class GoalSimulator(Simulator):
         graph: Graph,
         reliability: Reliability,
         goal: Goal,
-        test: GoalTest | None = None,
         visited: Tensor | None = None,
         optimism: float = 0.0,
     ) -> None:
         side = model.factors.effects
-        self.goal, self.test = goal, test if goal.radius is None else None
+        self.goal, self.test = goal, goal.test and goal.test.to(model.mask.device)
         exact = self.test is None and (goal.radius or 0) < 1
         matched = {own: column for own, column in goal.copies().items() if exact and side.levels[column]}
         watched = list(matched.values())
@@ -44,7 +43,7 @@ class GoalSimulator(Simulator):
             model, graph, {side.names[side.owner[column]] for column in goal.columns}, watched, visited
         )
 
-        def tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
+        def tensor(values: Any, dtype: torch.dtype = model.dtype) -> Tensor:
             return torch.tensor(np.asarray(values), dtype=dtype, device=self.device)
 
         measured = [own for own in range(len(goal.bias)) if own not in matched]
@@ -109,7 +108,9 @@ class GoalSimulator(Simulator):
         survival = self.survival(forecast)
         if self.goal.ends_episode:
             reached = reached.maximum(was_reached)
-            survival = None if survival is None else survival.lerp(torch.ones_like(survival), was_reached)
+            survival = (
+                None if survival is None else survival.lerp(torch.ones_like(survival), was_reached.float())
+            )
         reward = reached.lerp(near.maximum(reached), 0.5)
         if forecast.novelty is not None:
             reward = reward + self.bonus * forecast.novelty * (1 - reached)
@@ -120,9 +121,7 @@ class GoalSimulator(Simulator):
             # Well inside the radius counts in full and its rim by half, which leaves room for model error.
             radius = (self.goal.radius or 0) + 1e-6
             return (distance <= radius) * (1.25 - 0.75 * distance / radius).clamp(max=1)
-        low, high = self.goal.scores
-        scores = self.test(achieved.T.nan_to_num().cpu().numpy(), point.T.cpu().numpy())
-        return ((achieved.new_tensor(scores) - low) / (high - low)).clamp(0, 1)
+        return self.test(achieved.T, point.T)
 
 
 def _priorities(graph: Graph, names: list[str]) -> np.ndarray:

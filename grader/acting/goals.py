@@ -1,69 +1,72 @@
 """What a goal means, found from data: how it follows from the state, and when it counts as reached."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import reduce
-from operator import getitem
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from grader.codec import Codec, Leaf
-from grader.errors import InputError, unknown
-from grader.task import Task
+from grader.acting.goal_test import GoalTest
+from grader.codec import is_single
+from grader.models.surrogate import Surrogate
+from grader.replay import Replay
 
 PROBES = 128
+SURROGATE_PROBES, SURROGATE_UPDATES = 8192, 500
+REFIT_GROWTH = 1.5
 
 
-class GoalTest:
-    """An environment's `compute_reward` on rows of goals, whether or not it takes a batch."""
+@dataclass(frozen=True)
+class LearnedTest:
+    """A network in place of a goal test that is no matter of distance. It scores from 0 to 1."""
 
-    def __init__(self, compute_reward: Callable[..., Any], goals: Codec) -> None:
-        assert isinstance(goals.tree, Leaf)
-        self.compute_reward, self.goals, self.leaf = compute_reward, goals, goals.tree
-        self.takes_batches = False
-        low, high = goals.low.clip(-1, goals.high), goals.high.clip(goals.low, np.maximum(goals.levels, 1))
-        points = np.random.default_rng(0).uniform(low, high, (PROBES // 4 + 1, goals.width))
-        points = np.where(goals.levels > 0, points.round(), points)
-        scores = self.probe(np.vstack([points, points]), np.vstack([points, points[::-1]]))
-        self.best = float(scores[0])
-        self.graded = not goals.levels.all() and len(np.unique(scores)) > 2  # such as minus the distance
+    network: Surrogate
+    gap_gain: Tensor
+    goal_centre: Tensor
+    goal_gain: Tensor  # 0 where only the gap to the goal matters
+    graded: bool  # whether the test gave more than two scores
+    rows: int  # the replay's length when it was fitted
 
-    def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        if self.takes_batches:
-            return self._batched(achieved, desired)
-        pairs, inverse = np.unique(np.stack([achieved, desired], 1), axis=0, return_inverse=True)
-        return np.array([self._single(*pair) for pair in pairs])[inverse.reshape(-1)]
+    @classmethod
+    def fit(
+        cls, achieved: np.ndarray, desired: np.ndarray, scores: np.ndarray, by_gap: bool, rows: int
+    ) -> Self:
+        """Fit to pairs of goal rows and their `scores`. If `by_gap`, the goal's own place plays no part."""
+        gaps, spread = np.abs(achieved - desired).max(0), desired.std(0)
+        gap_gain, goal_gain = (
+            torch.tensor(gain / np.where(size > 0, size, np.inf))
+            for gain, size in ((300, gaps), (not by_gap, spread))
+        )
+        test = cls(
+            Surrogate([]),
+            gap_gain,
+            torch.tensor(desired.mean(0)),
+            goal_gain,
+            len(np.unique(scores)) > 2,
+            rows,
+        )
+        features = test._features(torch.tensor(achieved), torch.tensor(desired))
+        return replace(
+            test, network=Surrogate.fit(features, torch.tensor(scores)[:, None], SURROGATE_UPDATES)
+        )
 
-    def _single(self, achieved: np.ndarray, desired: np.ndarray) -> float:
-        with suppress(IndexError, ValueError):  # it may take nothing but batches
-            return np.asarray(
-                self.compute_reward(self._native(achieved), self._native(desired), {}), float
-            ).item()
-        return self._batched(achieved[None], desired[None]).item()
+    def __call__(self, achieved: Tensor, desired: Tensor) -> Tensor:
+        """From [rows, goal columns] each, to [rows]."""
+        return self.network(self._features(achieved, desired))[:, 0]
 
-    def probe(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        """Score row by row. From now on use batches, if they give the same."""
-        self.takes_batches = False
-        try:
-            scores = self(achieved, desired)
-        except Exception as error:
-            raise InputError(f"compute_reward(achieved, desired, info={{}}) failed: {error!r}") from error
-        try:
-            self.takes_batches = np.allclose(self._batched(achieved, desired), scores, atol=1e-6)
-        except Exception:  # a function written for one goal can fail on a batch in any way
-            self.takes_batches = False
-        return scores
+    def to(self, device: torch.device) -> Self:
+        return replace(
+            self, **{name: part.to(device) for name, part in vars(self).items() if hasattr(part, "to")}
+        )
 
-    def _batched(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        scores = self.compute_reward(self._native(achieved), self._native(desired), {})
-        return np.asarray(scores, dtype=float).reshape(len(achieved))
-
-    def _native(self, rows: np.ndarray) -> np.ndarray:
-        values = rows + self.goals.offsets
-        values = values if np.dtype(self.leaf.dtype).kind == "f" else values.round()
-        return values.astype(self.leaf.dtype).reshape([*rows.shape[:-1], *self.leaf.shape])
+    def _features(self, achieved: Tensor, desired: Tensor) -> Tensor:
+        # On a logarithmic scale, a threshold is as sharp wherever it lies.
+        gaps = ((achieved - desired) * self.gap_gain).asinh() / 2
+        return torch.cat(
+            [gaps / 2, gaps.abs() - 1, ((desired - self.goal_centre) * self.goal_gain).clamp(-3, 3)], 1
+        )
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Goal:
     radius: float | None = 0.0  # reached within this distance; None if the test is no matter of distance
     scores: tuple[float, float] = (0.0, 1.0)  # the test's lowest and highest
     ends_episode: bool = False
+    test: LearnedTest | None = None  # where there is no radius
 
     @classmethod
     def learn(
@@ -88,7 +92,8 @@ class Goal:
     ) -> Self:
         """From state rows, whose last columns are the achieved goal, and the goals that were set.
 
-        Without a test, only the goal itself counts as reaching it.
+        Without a test, only the goal itself counts as reaching it. If the result has no radius, it still
+        needs `with_learned_test`.
         """
         width = states.shape[1] - desired.shape[1]
         weights, bias = _find_map(states[:, :width], states[:, width:], levels[:width], levels[width:])
@@ -97,6 +102,43 @@ class Goal:
         scale = float(np.linalg.norm(achieved - desired, axis=1).mean()) or 1.0
         radius, scores = _find_radius(achieved, desired, test) if test else (0.0, (0.0, 1.0))
         return cls(weights.tolist(), bias.tolist(), scale, radius, scores, ends_episode)
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        """From what `dataclasses.asdict` made of one."""
+        if test := plain.get("test"):
+            test = LearnedTest(**test | {"network": Surrogate(**test["network"])})
+        return cls(**{**plain, "test": test})
+
+    def with_learned_test(self, steps: Replay, test: GoalTest | None, earlier: "Goal | None" = None) -> Self:
+        """The same goal with a network for its test, if it has no radius.
+
+        Args:
+            steps: Real steps. They show where goals lie and, if the test cannot be asked, what they pay.
+            test: The environment's own test, if it is at hand.
+            earlier: A goal whose network is kept until the steps have grown by half.
+        """
+        if self.radius is not None:
+            return self
+        if earlier and earlier.test and len(steps) < REFIT_GROWTH * earlier.test.rows:
+            return replace(self, test=earlier.test, scores=earlier.scores)
+        achieved, desired, scores = (
+            steps.targets[:, -2 - len(self.bias) : -2],
+            steps.goals,
+            steps.targets[:, -2],
+        )
+        by_gap = True
+        if test is not None and test.informative:
+            achieved, desired = _around_goals(achieved, desired, test.goals.levels == 0)
+            scores, moved = test(achieved, desired), np.roll(desired[:PROBES], 1, 0)
+            by_gap = not test.goals.levels.any() and np.allclose(
+                test(moved + (achieved - desired)[:PROBES], moved),
+                scores[:PROBES],
+                atol=1e-4 * np.ptp(scores),
+            )
+        low, high = float(scores.min()), float(scores.max())
+        learned = LearnedTest.fit(achieved, desired, (scores - low) / (high - low or 1), by_gap, len(steps))
+        return replace(self, test=learned, scores=(low, high))
 
     @property
     def columns(self) -> np.ndarray:
@@ -120,7 +162,10 @@ def _find_map(
     width, count = observed.shape[1], achieved.shape[1]
     weights, bias = np.zeros((count, width + count)), np.zeros(count)
     for column, values in enumerate(achieved.T):
-        tolerance = 1e-5 * np.abs(values).max()
+        # Single precision rounds by a share of the value, and double precision hardly at all.
+        size = np.abs(values).max()
+        single = is_single(values) or is_single(observed)
+        tolerance = 1e-5 * (size if single else min(size, np.ptp(values) + 1e-6 * size))
         matches = np.flatnonzero(np.abs(observed - values[:, None]).max(0) <= tolerance)
         if len(matches):  # until the column varies several may match, so take an unused one of its kind
             rank = 2 * (observed_levels[matches] != levels[column]) + weights[:, matches].any(0)
@@ -137,10 +182,23 @@ def _find_map(
     return weights, bias
 
 
+def _around_goals(
+    achieved: np.ndarray, desired: np.ndarray, continuous: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of achieved and desired goals, at every distance from far apart to almost alike."""
+    rng, shape = np.random.default_rng(0), (SURROGATE_PROBES, len(continuous))
+    starts, goals = (rng.choice(np.vstack([achieved, desired]), SURROGATE_PROBES) for _ in range(2))
+    shares = 2 ** (rng.uniform(-7, 1, (SURROGATE_PROBES, 1)) - rng.exponential(1, shape))
+    wrong = rng.random(shape) < rng.random((SURROGATE_PROBES, 1))
+    return goals + (starts - goals) * np.where(continuous, shares, wrong), goals
+
+
 def _find_radius(
     achieved: np.ndarray, desired: np.ndarray, test: GoalTest
 ) -> tuple[float | None, tuple[float, float]]:
     """Ask the test about points from each goal outwards, and see whether distance alone explains it."""
+    if not test.informative:
+        return None, (test.best, test.best)
     rng, continuous = np.random.default_rng(0), test.goals.levels == 0
     gaps = achieved - desired
     shares = np.where(continuous, 2 ** rng.uniform(-10, 0, (PROBES, 1)), 1)
@@ -159,53 +217,3 @@ def _find_radius(
     if radius and (test(desired[:PROBES] + along_axes, desired[:PROBES]) < scores.max()).any():
         return None, extremes
     return radius, extremes
-
-
-def stated_goal(task: Task, wanted: Any, spread: np.ndarray) -> tuple[Goal, np.ndarray]:
-    """A state that a user asks for, as a goal and its row. Continuous columns count in units of `spread`."""
-    side, labels = task.factors.effects, task.states.labels
-    row = {}
-    for name, columns, value in _parts(task, wanted):
-        values = np.asarray(value, dtype=object).ravel().tolist()
-        if len(values) != len(columns):
-            raise InputError(f"{name} has {len(columns)} columns, but {len(values)} values were given")
-        for column, entry in zip(columns, values, strict=True):
-            if entry is None or entry != entry:  # any value will do
-                continue
-            if labels[column] and entry not in labels[column]:
-                raise InputError(f"{name} cannot be {entry!r}; its values are {labels[column][:12]}")
-            row[column] = labels[column].index(entry) if labels[column] else float(entry)
-    if not row:
-        raise InputError("the goal asks for nothing: give a value for at least one factor")
-    asked = sorted(row)
-    units = np.where((side.levels[asked] == 0) & (spread[asked] > 0), spread[asked], 1)
-    weights = np.eye(task.factors.state_width)[asked] / units[:, None]
-    return Goal(weights.tolist(), [0.0] * len(row), scale=1.0), np.array([row[c] for c in asked]) / units
-
-
-def _parts(task: Task, wanted: Any) -> list[tuple[str, Sequence[int], Any]]:
-    """The name, the columns and the value of each part of an observation, or of a dict by factor."""
-    factors = {factor.name: factor for factor in task.declared.state}
-    keys = set(wanted.keys()) if hasattr(wanted, "keys") else None
-    if task.goals is not None and keys and "observation" in keys:
-        return _parts(task, wanted["observation"])
-    if keys is not None and keys <= factors.keys():
-        return [(name, factors[name].columns, wanted[name]) for name in keys]
-    tree = task.states.tree
-    if keys is not None and (strangers := keys - set(tree if isinstance(tree, dict) else ())):
-        raise unknown("state factor", min(strangers - factors.keys() or strangers, key=str), factors)
-    if isinstance(tree, Leaf) or (keys is None and not isinstance(wanted, tuple)):
-        return [("the goal", range(task.states.width), wanted)]
-    parts: list[tuple[str, Sequence[int], Any]] = []
-    start = 0
-    for path, leaf in task.states.leaves:
-        with suppress(KeyError):
-            parts.append(
-                (
-                    ".".join(map(str, path)),
-                    range(start, start + len(leaf.labels)),
-                    reduce(getitem, path, wanted),
-                )
-            )
-        start += len(leaf.labels)
-    return parts

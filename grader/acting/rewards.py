@@ -24,7 +24,7 @@ def ask_reward(task: Task, reward: RewardFunction, state: Tensor, action: Tensor
         return codec.build(lambda leaf, own: rows[:, own].reshape(len(rows), *leaf.shape))
 
     given = reward(native(task.states, state), native(task.actions, action), native(task.states, after))
-    rewards = torch.as_tensor(given, dtype=torch.float32, device=state.device)
+    rewards = torch.as_tensor(given, dtype=state.dtype, device=state.device)
     if rewards.numel() != state.shape[1]:
         raise InputError(
             f"the reward function got {state.shape[1]} rows but returned {rewards.numel()} values"
@@ -33,13 +33,15 @@ def ask_reward(task: Task, reward: RewardFunction, state: Tensor, action: Tensor
 
 
 @torch.no_grad()
-def ask_one_reward(task: Task, reward: RewardFunction, *step: np.ndarray) -> float:
+def ask_one_reward(task: Task, reward: RewardFunction, dtype: torch.dtype, *step: np.ndarray) -> float:
     """For one state row, action row and next state row."""
-    return float(ask_reward(task, reward, *(torch.tensor(row[:, None]).float() for row in step)))
+    return float(ask_reward(task, reward, *(torch.tensor(row[:, None], dtype=dtype) for row in step)))
 
 
 @torch.no_grad()
-def living_bonus(task: Task, replay: Replay, reward: RewardFunction | None, device: torch.device) -> float:
+def living_bonus(
+    task: Task, replay: Replay, reward: RewardFunction | None, as_tensor: Callable[[np.ndarray], Tensor]
+) -> float:
     """What to add to every reward, so that a penalised ending is no escape from the cost of going on.
 
     A value looks past the time limit, where enough small costs outweigh any penalty. So if endings pay less
@@ -50,9 +52,7 @@ def living_bonus(task: Task, replay: Replay, reward: RewardFunction | None, devi
     if ended.all() or not ended.any():
         return 0.0
     if reward is not None:
-        inputs, after = (
-            torch.tensor(rows.T, device=device).float() for rows in (steps.inputs, steps.targets)
-        )
+        inputs, after = as_tensor(steps.inputs.T), as_tensor(steps.targets.T)
         paid = ask_reward(task, reward, inputs, inputs[task.factors.state_width :], after).cpu().numpy()
     penalised = np.quantile(paid[ended], 1 - RARELY) < np.quantile(paid[~ended], RARELY)
     return max(0.0, -float(paid[~ended].mean())) if penalised else 0.0

@@ -1,4 +1,4 @@
-"""Running episodes in a batch of environments. No other code steps an environment."""
+"""Running episodes in a batch of environments."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from grader.acting.control import Chooser, Situation
-from grader.acting.envs import Separate, Vector
-from grader.acting.goals import GoalTest
+from grader.acting.envs import Envs, Outcome
+from grader.acting.goal_test import GoalTest
+from grader.action_masks import obey, read_mask
 from grader.errors import InputError
 from grader.task import Task
 
-LONGEST_EPISODE = 1000  # steps past its time limit, if it names one, at which an episode is cut
+# With no time limit, an episode is cut after this many steps or this many times the longest that ended.
+ENDLESS_STEPS, ENDLESS_RATIO = 10_000, 10
 
 
 @dataclass(eq=False)
@@ -21,10 +23,18 @@ class Episode(Situation):
     number: int = 0
     actions: list[list[float]] = field(default_factory=list, repr=False)
     total_reward: float = 0.0
-    success: bool | None = None  # None if the task has no notion of it
+    at_goal: bool | None = None  # after the latest step; None if the task has no notion of success
+    goals_reached: int = 0  # that the environment has since replaced with new ones
+    goal_drifts: bool = False  # whether a goal was ever replaced without having been reached
     first_score: float | None = None  # the goal test's, at the start
     over: bool = False
+    cut: bool = False  # it was stopped for having no end
     info: Mapping[str, Any] = field(default_factory=dict, repr=False)  # of the latest step
+
+    @property
+    def success(self) -> bool | None:
+        """It ends at its goal, or it reached one and was given the next."""
+        return self.at_goal if self.goal_drifts or not self.goals_reached else True
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class Move:
     state: np.ndarray
     action: np.ndarray
     goal: np.ndarray
+    mask: np.ndarray | None
     after: np.ndarray
     reward: float
     terminated: bool
@@ -45,12 +56,15 @@ class Move:
 
 @dataclass
 class Rollout:
+    """Episodes in progress. Whatever is chosen, no action that an environment's mask forbids is taken."""
+
     task: Task
-    envs: Separate | Vector
+    envs: Envs
     next_number: Callable[[int], int | None]  # the number of a slot's next episode; None to leave it idle
     seed_of: Callable[[int], int]
     goal_test: GoalTest | None = None  # judges success where the environment does not report it
-    rewarded: bool = True  # if not, neither a step's reward nor its info is looked at
+    rewarded: bool = True  # if not, neither a step's reward nor its success is looked at
+    longest: int = 0  # the steps of the longest episode that is known to have ended by itself
     running: dict[int, Episode] = field(default_factory=dict)
     waiting: dict[int, int] = field(default_factory=dict)
 
@@ -88,56 +102,80 @@ class Rollout:
         self.running.pop(slot, None)
 
     def _start(self, slot: int, number: int) -> None:
-        observation = self.envs.reset(slot, self.seed_of(number))
-        if observation is None:
+        start = self.envs.reset(slot, self.seed_of(number))
+        if start is None:
             self.waiting[slot] = number
         else:
-            self.running[slot] = Episode(*self.task.encode(observation), number=number)
+            mask = read_mask(start.mask, self.task.actions.levels)
+            state, goal = self.task.encode(start.observation)
+            self.running[slot] = Episode(state, goal, mask, self.envs.time_limit, number=number)
 
     def _step(self, slots: list[int], actions: np.ndarray) -> list[Move]:
-        codec, moves = self.task.actions, []
-        native = {slot: codec.decode(action) for slot, action in zip(slots, actions, strict=True)}
+        codec, moves, overdue = self.task.actions, [], []
+        native = {
+            slot: codec.decode(obey(action, self.running[slot].mask, codec.levels))
+            for slot, action in zip(slots, actions, strict=True)
+        }
         taken = [codec.encode(action) for action in native.values()]  # as rounded to the space's own type
         for slot, action, outcome in zip(slots, taken, self.envs.step(native), strict=True):
-            if len(outcome) != 5:
-                raise InputError("step must return five values, as in Gymnasium; wrap an old Gym environment")
-            observation, reward, terminated, truncated, info = outcome
-            reward, info = (np.asarray(reward, dtype=float).item(), info) if self.rewarded else (0.0, {})
-            episode = self.running[slot]
+            reward = np.asarray(outcome.reward, dtype=float).item() if self.rewarded else 0.0
             if not isfinite(reward):
                 raise InputError(f"the environment gave the reward {reward}")
-            state, goal = episode.state, episode.goal
-            episode.state, episode.goal = self.task.encode(observation)
-            success = self._judge(episode, state, goal, terminated, info)
-            episode.info = info
-            episode.elapsed += 1
+            episode, terminated = self.running[slot], bool(outcome.terminated)
+            before = episode.state, action, episode.goal, episode.mask
+            success = self._observe(episode, outcome)
             episode.total_reward += reward
             episode.actions.append(action.tolist())
-            endless = (
-                not self.envs.in_lockstep and episode.elapsed >= (self.task.time_limit or 0) + LONGEST_EPISODE
+            if terminated or outcome.truncated:
+                episode.over, self.longest = True, max(self.longest, episode.elapsed)
+            elif episode.elapsed >= (episode.time_limit or max(ENDLESS_STEPS, ENDLESS_RATIO * self.longest)):
+                episode.over, episode.cut = True, episode.time_limit is None
+                overdue.append(slot)
+            timed_out = not success and bool(outcome.truncated or episode.elapsed == episode.time_limit)
+            moves.append(
+                Move(
+                    episode,
+                    episode.elapsed - 1,
+                    *before,
+                    episode.state,
+                    reward,
+                    terminated,
+                    timed_out,
+                    success,
+                )
             )
-            episode.over = bool(terminated or truncated or endless)
-            timed_out = not success and bool(truncated or episode.elapsed == self.task.time_limit)
-            step = state, action, goal, episode.state, reward, bool(terminated), timed_out, success
-            moves.append(Move(episode, episode.elapsed - 1, *step))
             if episode.over:
                 del self.running[slot]
+        self.envs.cut(overdue)
         return moves
 
-    def _judge(
-        self, episode: Episode, before: np.ndarray, goal: np.ndarray, terminated: bool, info: Any
-    ) -> bool:
+    def _observe(self, episode: Episode, outcome: Outcome) -> bool:
+        """Move the episode on by a step. Returns whether that step met the goal."""
+        state, goal, was_at_goal = episode.state, episode.goal, episode.at_goal
+        episode.state, episode.goal = self.task.encode(outcome.observation)
+        episode.mask = read_mask(outcome.mask, self.task.actions.levels)
+        episode.info = outcome.info if self.rewarded else {}
+        episode.elapsed += 1
+        success = self._judge(episode, state, goal, outcome.terminated)
+        if goal.tobytes() != episode.goal.tobytes():
+            # Some environments show the next goal at once, and others a step later.
+            episode.plan, reached = None, bool(episode.at_goal or was_at_goal)
+            episode.goals_reached += reached
+            episode.goal_drifts |= not reached
+        return success
+
+    def _judge(self, episode: Episode, before: np.ndarray, goal: np.ndarray, terminated: bool) -> bool:
         """Whether the step that was just taken met the goal. Notes it in the episode if that is certain."""
-        test, width = self.goal_test, self.task.states.width
-        if (reported := info.get("is_success", info.get("success"))) is not None:
-            episode.success = bool(reported)
-            return episode.success
+        test, width, info = self.goal_test, self.task.states.width, episode.info
+        reported = info.get("is_success", info.get("success"))
+        if reported is None and test is not None:
+            episode.at_goal = reported = test.passes(episode.state[width:], goal, info)
+        if reported is not None:
+            episode.at_goal = bool(reported)
+            return episode.at_goal
         if test is None:
             return False
-        first, score = test(np.array([before[width:], episode.state[width:]]), np.array([goal, goal]))
-        if not test.graded:
-            episode.success = bool(score >= test.best)
-            return episode.success
         # A graded test names no point of success. But an ending most of the way there is no failure.
+        first, score = test(np.array([before[width:], episode.state[width:]]), np.array([goal, goal]))
         episode.first_score = first if episode.first_score is None else episode.first_score
         return bool(terminated and 2 * score > test.best + episode.first_score)

@@ -52,7 +52,7 @@ class Simulator:
         visited: Tensor | None,
     ) -> None:
         factors = model.factors
-        self.width, self.device = factors.state_width, model.mask.device
+        self.width, self.device, self.dtype = factors.state_width, model.mask.device, model.dtype
         ending = factors.outcome[1].name
         self.ends_vary, self.steady_survival = endings_have_causes(factors, graph), None
         if ending in graph.effects and not self.ends_vary:
@@ -75,7 +75,9 @@ class Simulator:
         self.ranged = self.columns.new_tensor(
             [c for c in self.columns.tolist() if not factors.effects.levels[c]]
         )
-        self.coverage = None if visited is None or self.categorical else Coverage(visited.T[self.ranged])
+        self.coverage = (
+            None if visited is None or self.categorical else Coverage(visited.T[self.ranged].to(self.dtype))
+        )
 
     def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
         """The planner's start for [problems, columns] of states and goals, and its `step`."""
@@ -143,9 +145,9 @@ class RewardSimulator(Simulator):
         super().__init__(model, graph, names, [], visited)
         self.task, self.reward, self.living = task, reward, living
         # The bonus is in units of a usual reward.
-        unit = float(model.scale[0, self.width] + model.shift[0, self.width].abs()) or 1.0
+        unit = float(model.scale[0, self.width] + model.shift[0, self.width].abs().float()) or 1.0
         self.bonus = optimism * unit
-        self.extent = critic.extent.unbind() if critic is not None and wary else None
+        self.extent = critic.extent.to(self.dtype).unbind() if critic is not None and wary else None
         if critic is not None:
             with torch.no_grad():
                 logits = critic.bind()

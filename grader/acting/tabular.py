@@ -9,6 +9,7 @@ from torch import Tensor
 from grader.acting.rewards import RewardFunction, ask_reward
 from grader.acting.simulators import RewardSimulator
 from grader.graph import Graph
+from grader.models.masks import MaskModel
 from grader.models.view import View
 from grader.models.world import WorldModel
 from grader.planners.problem import Step
@@ -41,6 +42,7 @@ class TabularSimulator(RewardSimulator):
         visited: Tensor | None,
         optimism: float,
         living: float,
+        masks: MaskModel | None,
     ) -> None:
         super().__init__(task, model, graph, given, None, visited, optimism, living)
         levels = task.declared.causes.levels.tolist()
@@ -66,9 +68,13 @@ class TabularSimulator(RewardSimulator):
             reward = reward - likeliest + (paid.view_as(moves) * moves).sum(0) / moves.sum(0)
         moves *= discount * (1 if survival is None else survival) / moves.sum(0)
 
+        barred = torch.zeros_like(reward[0])
+        if masks is not None:
+            state, action = inputs.tensor_split([self.width], 1)
+            barred[(masks.correct(state, action) != action).any(1)] = -torch.inf
         self.values = reward[0]
         for _ in range(min(MOST_SWEEPS, round(3 / (1 - discount)))):
-            self.values = reward[0] + self.values.view(states, -1).amax(1) @ moves
+            self.values = reward[0] + (self.values + barred).view(states, -1).amax(1) @ moves
 
     def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
         def step(state: Tensor, action: Tensor) -> Step:

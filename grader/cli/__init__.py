@@ -8,6 +8,7 @@ import argparse
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -24,6 +25,13 @@ COMMANDS = {
     "sweep": "train over environments, splits, methods and seeds",
     "report": "summarise a run or a sweep",
 }
+CALL_USERS_CODE = (
+    "grader.making",
+    "grader.plugins",
+    "grader.acting.envs",
+    "grader.acting.goal_test",
+    "grader.acting.rewards",
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,11 +48,26 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         _dispatch(sys.argv[1:] if argv is None else list(argv))
     except (InputError, OSError) as error:
+        if (own := _users_error(error)) is not None:
+            traceback.print_exception(own)
         print("grader: error:", " ".join(str(error).split()), file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt as stop:
         print(f"grader: {stop or 'interrupted'}", file=sys.stderr)
         sys.exit(130)
+
+
+def _users_error(error: BaseException | None) -> BaseException | None:
+    """The error or its cause, if it arose in a user's own code, where one line would not show the place."""
+    while error is not None:
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        ours = [place for place, name in enumerate(modules) if name.partition(".")[0] == "grader"]
+        if ours and modules[ours[-1]] in CALL_USERS_CODE:
+            packages = {name.partition(".")[0] for name in modules[ours[-1] + 1 :]}
+            if packages - {"gymnasium", *sys.stdlib_module_names}:
+                return error
+        error = error.__cause__
+    return None
 
 
 def _dispatch(words: list[str]) -> None:

@@ -2,7 +2,7 @@ import json
 from argparse import ArgumentParser, Namespace
 
 from grader.cli.imports import lasting
-from grader.runs.summary import list_measures
+from grader.runs.summary import describe_cuts, list_measures
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,8 +42,10 @@ def run(arguments: Namespace) -> None:
         return
     success = "" if result["success"] is None else f"success {result['success']:.2f}, "
     print(
-        f"{success}return {result['return']:.2f} over {result['episodes']} {result['phase']} episodes "
+        f"{success}return {result['return']:.4g} over {result['episodes']} {result['phase']} episodes "
         f"({result['length']:.1f} steps each, {result['decision_ms']:.2f} ms a decision)"
     )
+    if "episodes_cut" in result:
+        print(describe_cuts(result["episodes_cut"]))
     if "measures" in result:
         print(list_measures(result["measures"]))

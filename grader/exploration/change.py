@@ -65,7 +65,10 @@ class ChangeWatch:
         if numbers := prediction.numbers:
             noise[: view.split] = (numbers.units.scale * numbers.log_noise.mean(0).exp()).clamp(min=1e-30)
         plain, relative = (
-            torch.zeros_like(targets).index_copy(0, view.columns, sizes)[: len(self.forecast_errors)].cpu()
+            torch.zeros_like(targets)
+            .index_copy(0, view.columns, sizes)[: len(self.forecast_errors)]
+            .float()
+            .cpu()
             for sizes in (gaps, gaps / noise)
         )
         return plain, relative

@@ -25,7 +25,7 @@ class CuriousSimulator(Simulator):
         super().__init__(model, agent.graph, agent.graph.effects, [], visited)
         self.coverage = self.uncertainty = None
         if self.tabulates and not self.dynamics.tabulated:
-            self.uncertainty = Uncertainty(model, agent.effects, visited.T.float(), generator)
+            self.uncertainty = Uncertainty(model, agent.effects, visited.T.to(model.dtype), generator)
 
     def step(self, state: Tensor, action: Tensor) -> Step:
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T

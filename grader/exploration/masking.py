@@ -74,7 +74,7 @@ class MaskedModel:
             gaussian = 0.5 * (prediction.errors(seen)[0, : view.split].square().mean(1) + 1e-12).log()
             categorical = -prediction.log_likelihood(seen)[0, view.split :].mean(1)
             return torch.zeros_like(self.model.mask[0]).index_add(
-                0, owners, torch.cat([gaussian, categorical])
+                0, owners, torch.cat([gaussian, categorical]).float()
             )
 
         information, whole = np.full(self.model.mask.shape, np.inf), entropy(-1)

@@ -7,11 +7,12 @@ from stable_baselines3 import DQN, SAC, HerReplayBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples
 
-from grader.acting.rollout import LONGEST_EPISODE
+from grader.acting.rollout import ENDLESS_STEPS
 from grader.model_free.agent import LEARNING_RATE, ModelFreeAgent
 from grader.model_free.view import View
 
 BATCH, LONGEST_WARM_UP = 128, 1000
+LONG_EPISODE = 1000  # the steps that are assumed where there is no time limit
 TARGET_UPDATES = 200  # gradient steps between copies of DQN's target network
 FEWEST_TARGETS = 30  # a reward travels back one step with each copy
 EXPLORING_SHARE, LAST_EPSILON = 0.5, 0.1
@@ -30,7 +31,7 @@ class Hindsight(HerReplayBuffer):
 def make_algorithm(agent: ModelFreeAgent, view: View) -> DQN | SAC:
     """It trains the agent's own network."""
     config, task = agent.config, agent.task
-    steps, length = max(config.steps, 1), task.time_limit or LONGEST_EPISODE
+    steps, length = max(config.steps, 1), task.time_limit or LONG_EPISODE
     # Small budgets can afford several updates for each step.
     updates = max(160 * steps**0.5, steps) if config.loop.updates is None else config.loop.updates
     every, at_once = (max(1, round(steps / updates)), max(1, round(updates / steps))) if updates else (1, 0)
@@ -39,7 +40,7 @@ def make_algorithm(agent: ModelFreeAgent, view: View) -> DQN | SAC:
         "policy": lambda *_, **__: agent.network,
         "env": view,
         "learning_rate": LEARNING_RATE,
-        "buffer_size": max(min(steps, config.loop.replay), length) + length,
+        "buffer_size": max(min(steps, config.loop.replay), length) + (task.time_limit or ENDLESS_STEPS),
         "learning_starts": warm_up,
         "batch_size": BATCH,
         "gamma": min(max(1 - 2 / length, 0.8), 0.99),
@@ -48,7 +49,7 @@ def make_algorithm(agent: ModelFreeAgent, view: View) -> DQN | SAC:
         "device": agent.device,
     }
     continuous = isinstance(view.action_space, spaces.Box)
-    if task.goals is not None:
+    if view.goal_test is not None and view.goal_test.informative:
         shared |= {
             "replay_buffer_class": Hindsight,
             "replay_buffer_kwargs": {"n_sampled_goal": 1 if continuous else 4},

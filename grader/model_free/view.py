@@ -6,10 +6,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import spaces
 
-from grader.acting.envs import Separate
-from grader.acting.goals import GoalTest
+from grader.acting.envs import SeparateEnvs
+from grader.acting.goal_test import GoalTest
 from grader.acting.rewards import RewardFunction, ask_one_reward
 from grader.acting.rollout import Rollout
 from grader.codec import MAX_LEVELS, Codec
@@ -67,7 +68,7 @@ class View(gymnasium.Env):
         self.observation_space, self.action_space = observation_space(task), action_space(task.actions)
         numbers = count()
         self.rollout = Rollout(
-            task, Separate([env]), lambda _: next(numbers), lambda n: derive(seed, "train", n), goal_test
+            task, SeparateEnvs([env]), lambda _: next(numbers), lambda n: derive(seed, "train", n), goal_test
         )
         self.returns: list[float] = []
         self.success_ends_episode = True
@@ -86,7 +87,9 @@ class View(gymnasium.Env):
         truncated = episode.over and not move.terminated
         reward = move.reward
         if self.reward is not None:
-            reward = ask_one_reward(self.task, self.reward, move.state, move.action, move.after)
+            reward = ask_one_reward(
+                self.task, self.reward, torch.float32, move.state, move.action, move.after
+            )
         return observe(self.task, move.after, episode.goal), reward, move.terminated, truncated, {}
 
     def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> np.ndarray:

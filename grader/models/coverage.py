@@ -10,7 +10,7 @@ FAMILIAR = 10  # a value seen this often is half as novel as one never seen
 class Coverage:
     def __init__(self, seen: Tensor) -> None:
         """`seen` is [columns, rows]."""
-        self.low, high = seen.float().aminmax(dim=1, keepdim=True)
+        self.low, high = seen.aminmax(dim=1, keepdim=True)
         self.gain = (BINS / (high - self.low)).where(high > self.low, 0)
         counts = seen.new_zeros(len(seen), BINS + 2 * MARGIN + 1).scatter_add_(
             1, self._bins(seen), torch.ones_like(seen)

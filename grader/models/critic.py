@@ -24,7 +24,7 @@ class Critic(nn.Module):
         self.register_buffer("reads", torch.ones(1, len(levels), 1))
         self.register_buffer("bounds", torch.zeros(2))
         self.register_buffer(
-            "extent", torch.tensor([-torch.inf, torch.inf]).view(2, 1, 1).repeat(1, len(levels), 1)
+            "extent", torch.tensor([-torch.inf, torch.inf]).view(2, 1, 1).repeat(1, len(levels), 1).double()
         )
 
     def bind(self) -> Callable[[Tensor], Tensor]:

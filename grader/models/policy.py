@@ -42,7 +42,7 @@ class Policy(nn.Module):
     ) -> None:
         """`levels` counts the categories of each input column."""
         super().__init__()
-        self.features = Features(levels)
+        self.features, self.levels = Features(levels), actions.levels.tolist()
         self.any_categorical, self.all_categorical = bool(actions.levels.any()), bool(actions.levels.all())
         # Each action column has a logit for each value; a continuous one uses two, as mean and noise.
         values = np.arange(max(2, actions.levels.max()))
@@ -88,6 +88,13 @@ class Policy(nn.Module):
             return logits.max(1).indices.float()
         value = self.low + (mean.clamp(-1, 1) + 1) / 2 * (self.high - self.low)
         return torch.where(self.categorical, logits.max(1).indices, value) if self.any_categorical else value
+
+    def restrict(self, choice: Choice, allowed: Tensor) -> Choice:
+        """The distribution among the values that the action masks `allowed`, [rows, values], leave."""
+        logits = choice.logits.clone()
+        for column, own in enumerate(allowed.T.split(self.levels)):
+            logits[column, : len(own)].masked_fill_(~own, -torch.inf)
+        return Choice(logits)
 
     def standardise(self, actions: Tensor) -> Tensor:
         """[action columns, rows] in the units of a `Choice`."""

@@ -95,7 +95,10 @@ class _NumberHead(_Head):
         keeps = self.keeps(masks) * self.model.relative[self.columns]
         shift, scale = (
             (1 - keeps) * pair[0] + keeps * pair[1]
-            for pair in (self.model.shift[:, self.columns], self.model.scale[:, self.columns])
+            for pair in (
+                self.model.shift[:, self.columns].to(self.model.dtype),
+                self.model.scale[:, self.columns],
+            )
         )
         units = Units.of(scale)
 

@@ -7,13 +7,14 @@ import torch
 from torch import Generator, Tensor, nn
 
 from grader.factors import Factors
-from grader.models.features import Features
+from grader.models.features import Features, varies
 from grader.models.mechanisms import ANY, SHARED, Perceptrons, Recurrent
 
 # A continuous column's outputs: the smooth part, the noise, two switched parts, and their two switches.
 SWITCH_OF_OUTPUT = [SHARED, ANY, 0, 1, 0, 1]
 LEAK = 0.1  # without it, the sharp gradients of continuous laws switch most hidden units off for good
 LASTING_ROWS = 100
+ROUNDING = 1e-3  # single precision serves while it rounds a state by less than this share of a usual change
 SLOW = 0.7  # the spread of a column's changes, as a share of that of its values
 
 
@@ -63,13 +64,21 @@ class WorldModel(nn.Module):
         most = effects.levels[: factors.state_width].max(initial=1)
         self.register_buffer("lasting", torch.zeros(factors.state_width, most, dtype=torch.bool))
         self.register_buffer("mask", torch.zeros(len(causes.names), len(effects.names)))
-        self.register_buffer("shift", torch.zeros(2, len(effects.levels), 1))  # of the value, of the change
+        self.register_buffer("shift", torch.zeros(2, len(effects.levels), 1).double())  # of value and change
         self.register_buffer("scale", torch.ones(2, len(effects.levels), 1))
         self.register_buffer("relative", torch.ones(len(effects.levels), 1))
         self.register_load_state_dict_pre_hook(WorldModel._upgrade)
 
     def _upgrade(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
         state.setdefault(f"{prefix}relative", torch.ones_like(self.relative))  # format 1 lacks it
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The precision that states need. The networks see them standardised, in single precision."""
+        size, change = self.shift[0].abs() + 3 * self.scale[0], self.shift[1].abs() + self.scale[1]
+        finest = change.where(varies(change, size), self.scale[0])
+        rounds = (finest > 0) & (size * torch.finfo(torch.float32).eps / 2 > ROUNDING * finest)
+        return torch.float64 if rounds.any() else torch.float32
 
     def keep_changes_for_slow_columns(self) -> None:
         """To predict a fast column's change, a network must cancel its past, which passes for an edge."""
@@ -118,5 +127,6 @@ class WorldModel(nn.Module):
         changes = torch.cat([targets[:, :width] - inputs[:, :width], targets[:, width:]], 1)
         both = torch.stack([targets, changes])
         mean = both.nanmean(1, keepdim=True)
-        self.shift = mean.mT.nan_to_num().float()
-        self.scale = (both - mean).square().nanmean(1, keepdim=True).sqrt().mT.nan_to_num().float()
+        spread = (both - mean).square().nanmean(1, keepdim=True).sqrt()
+        self.shift = mean.mT.nan_to_num().double()
+        self.scale = spread.where(varies(spread, mean[:1]), 0).mT.float()

@@ -4,10 +4,12 @@ import io
 import pickle
 import zipfile
 from collections.abc import Mapping
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 import torch
 
 from grader.acting.rewards import RewardFunction
@@ -18,7 +20,8 @@ from grader.files import write_atomically
 from grader.replay import Replay
 from grader.task import Task
 
-FORMAT, KEY, NAME = 3, "grader", "last.ckpt"
+FORMAT, KEY, NAME = 4, "grader", "last.ckpt"
+FOLDER = 0x10  # torch leaves a tensor unread, with no error, if its entry has this attribute
 
 
 def write(folder: Path, snapshot: Mapping[str, Any]) -> None:
@@ -36,15 +39,25 @@ def read(path: str | Path) -> dict[str, Any]:
         )
     try:
         with zipfile.ZipFile(file) as archive:  # torch does not verify the checksums
-            if archive.testzip() is not None:
+            if archive.testzip() or any(entry.external_attr & FOLDER for entry in archive.infolist()):
                 raise zipfile.BadZipFile
         snapshot = torch.load(file, map_location="cpu", weights_only=True)[KEY]
-    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
-        raise InputError(f"{file} is cut off or damaged, or is no checkpoint") from error
     except (pickle.UnpicklingError, KeyError, TypeError, IndexError) as error:
         raise InputError(f"{file} is not a grader checkpoint") from error
+    except (PermissionError, MemoryError):
+        raise
+    except Exception as error:  # one wrong byte in an archive's headers can fail in any way
+        raise InputError(f"{file} is cut off or damaged, or is no checkpoint") from error
     check_format(snapshot)
     return snapshot
+
+
+def fingerprint(path: str | Path) -> str:
+    """A digest of what a run has learned, which tells whether it has been trained again."""
+    digest = blake2b(digest_size=8)
+    for weight in read(path)["agent"]["weights"].values():
+        digest.update(weight.numpy().tobytes())
+    return digest.hexdigest()
 
 
 def check_format(snapshot: Mapping[str, Any]) -> None:
@@ -64,14 +77,16 @@ def agent_of(snapshot: Mapping[str, Any]) -> Agent:
     plain = snapshot["agent"]
     agent = new_agent(Task.from_plain(plain["task"]), Config.parse(plain["config"])).restore(plain)
     agent.replay = Replay.from_plain(snapshot["replay"])
+    if faulty := [outlier["row"] for outlier in snapshot["progress"].get("outliers", ())]:
+        agent.replay = agent.replay.take(np.delete(np.arange(len(agent.replay)), faulty))
     return agent
 
 
 def load(path: str | Path, env: gymnasium.Env | None = None, reward: RewardFunction | None = None) -> Agent:
     """The agent of a run. Nothing is imported or executed, and no environment need be installed.
 
-    Code is never saved, so pass `reward` again if training had one, or to plan for a new one. Pass `env` if
-    its `compute_reward` is more than a matter of distance to the goal.
+    Code is never saved, so pass `reward` again if training had one, or to plan for a new one. With `env`,
+    its spaces are checked against the run's.
     """
     agent = agent_of(read(path))
     if reward is not None:

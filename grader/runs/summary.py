@@ -8,7 +8,7 @@ from grader.config import Config
 FORMAT = 1
 ALWAYS = ("env_steps", "train_seconds", "success", "success_train", "return", "return_train", "decision_ms")
 OF_POLICY = ("success_policy", "return_policy", "decision_ms_policy")
-IF_MEASURED = ("prediction_error", "noise_floor", "discovery_seconds", *OF_POLICY)
+IF_MEASURED = ("prediction_error", "noise_floor", "discovery_seconds", "episodes_cut", *OF_POLICY)
 MEASURE = "measure_"  # in `metrics.csv`, before the name of one of the environment's own measures
 
 
@@ -32,6 +32,17 @@ def list_measures(measures: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in measures.items())
 
 
+def describe_cuts(count: int) -> str:
+    return f"{count} test episodes had no time limit and did not end, so they were cut"
+
+
+def describe_outliers(rows: Sequence[int], most: int = 10) -> str:
+    listed = ", ".join(map(str, rows[:most])) + (
+        f" and {len(rows) - most:,} more" if len(rows) > most else ""
+    )
+    return f"the model did not learn from the faulty readings in these rows: {listed}"
+
+
 def describe(summary: Mapping[str, Any]) -> str:
     lines = []
     if summary.get("env_steps"):
@@ -44,7 +55,7 @@ def describe(summary: Mapping[str, Any]) -> str:
         lines.append(("Changed", f"some mechanisms learned only from step {steps} on; see --explore.forget"))
     phases = {"": "test phase", "_train": "train phase"} if summary.get("split") else {"": "agent"}
     phases |= {"_policy": "policy alone"}
-    for key, form in {"success": ".2f", "return": ".1f"}.items():
+    for key, form in {"success": ".2f", "return": ".4g"}.items():
         repeats = key == "return" and summary.get("return") == summary.get("success")
         if summary.get(key) is not None and not repeats:
             values = {label: summary.get(key + suffix) for suffix, label in phases.items()}
@@ -54,6 +65,10 @@ def describe(summary: Mapping[str, Any]) -> str:
                     ", ".join(f"{v:{form}} ({label})" for label, v in values.items() if v is not None),
                 )
             )
+    if cut := summary.get("episodes_cut"):
+        lines.append(("Cut", describe_cuts(cut)))
+    if outliers := summary.get("outliers"):
+        lines.append(("Outliers", describe_outliers([outlier["row"] for outlier in outliers])))
     if summary.get("decision_ms") is not None:
         lines.append(("Decision", f"{summary['decision_ms']:.2f} ms"))
     if measures := summary.get("measures"):

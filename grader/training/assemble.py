@@ -16,7 +16,7 @@ from grader.graph import Graph, edge_mask
 from grader.imagined import Imagined
 from grader.making import EnvMaker, describe_function, import_function, name_of
 from grader.replay import Replay
-from grader.runs.checkpoint import load, new_agent
+from grader.runs.checkpoint import fingerprint, load, new_agent
 from grader.task import Task
 from grader.training.explorer import Explorer
 from grader.training.handover import inherit
@@ -70,8 +70,6 @@ def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) ->
                 if another.unwrapped is env.unwrapped:
                     raise InputError("the function must make a new environment each time that it is called")
         agent = new_agent(Task.of(env, config.factors.state, config.factors.action), config)
-        if agent.task.goals is not None:
-            env.reset(seed=config.seed)  # compute_reward may read what reset sets
         agent.attach(env)
         truth = true_graph(env, agent.task)
     agent.reward = reward if callable(reward) else import_function(config.reward) if config.reward else None
@@ -80,6 +78,8 @@ def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) ->
 
 def assemble(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
     learner = _learner_for(agent, make, truth)
+    runs = {"inside": agent.config.inside, "start": agent.config.start}
+    learner.sources = {setting: fingerprint(run) for setting, run in runs.items() if run is not None}
     if (inside := agent.config.inside) is not None:
         dreamer = load(inside)
         if dreamer.task.form != agent.task.form:

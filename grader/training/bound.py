@@ -32,10 +32,8 @@ class Bound:
         """If `relaxed`, the loss draws a graph for each row, and so has a gradient for the edges."""
         self.agent, self.posterior, self.rows, self.relaxed = agent, posterior, len(replay), relaxed
         factors, graph, device = agent.task.factors, agent.graph, agent.device
-        self.inputs, self.targets = (
-            torch.tensor(a, device=device).float() for a in (replay.inputs, replay.targets)
-        )
-        self.lessons = [torch.tensor(source, device=device).float() for source in lessons if len(source)]
+        self.inputs, self.targets = agent.as_tensor(replay.inputs), agent.as_tensor(replay.targets)
+        self.lessons = [agent.as_tensor(source) for source in lessons if len(source)]
         if agent.policy is not None:
             self.choose, width = agent.policy.bind(), agent.policy.reads.shape[1]
             for source in self.lessons:
@@ -115,7 +113,7 @@ class Bound:
         view = self.under_graph
         owners = view.columns.new_tensor(self.agent.task.factors.effects.owner)[view.columns[: view.split]]
         return torch.zeros_like(self.believed[0]).scatter_reduce(
-            0, owners, values, reduce, include_self=False
+            0, owners, values.float(), reduce, include_self=False
         )
 
     def _batch(self, rows: Tensor) -> tuple[Tensor, list[Observed]]:

@@ -84,5 +84,6 @@ def imitator(agent: Agent, replay: Replay, random: Chooser) -> Chooser:
 
 def _successes(agent: Agent, replay: Replay) -> np.ndarray:
     """The episodes that reached a goal."""
-    best = np.inf if agent.goal_test is None else agent.goal_test.best
+    test, (low, high) = agent.goal_test, agent.goal.scores if agent.goal else (0, 0)
+    best = np.inf if test is None else test.best if test.informative else high if high > low else np.inf
     return np.unique(replay.episodes[replay.targets[:, -2] >= best])

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from grader.acting.control import Chooser
-from grader.acting.envs import Separate, open_envs
-from grader.acting.goals import GoalTest
+from grader.acting.envs import SeparateEnvs, open_envs
+from grader.acting.goal_test import GoalTest
 from grader.acting.rollout import Episode, Move, Rollout
 from grader.acting.streams import global_streams
 from grader.replay import Replay
@@ -28,6 +29,29 @@ class Harvest:
     returns: list[float] = field(default_factory=list)  # of the episodes that ended
     went_on_after_success: bool = False
     slots: dict[int, dict[str, Any]] = field(default_factory=dict)  # where each environment now stands
+    longest: int = 0  # the steps of the longest episode that has ended by itself
+
+
+def episode_seed(run_seed: int, number: int) -> int:
+    return derive(run_seed, "train", number)
+
+
+def replay_of(task: Task, moves: Sequence[Move], planned: Sequence[bool] | bool = False) -> Replay:
+    """Real steps as the rows that are stored and learned from."""
+    if not moves:
+        return Replay.empty(task.factors, len(task.goal_levels))
+    # Where there is a goal, the termination node stands for failure alone.
+    outcomes = [(m.reward, m.terminated and not (m.timed_out or (m.success and task.goals))) for m in moves]
+    anything = np.ones(max((len(move.mask) for move in moves if move.mask is not None), default=0), bool)
+    return Replay(
+        np.array([np.concatenate([move.state, move.action]) for move in moves]),
+        np.hstack([np.array([move.after for move in moves]), np.array(outcomes, dtype=float)]),
+        np.array([move.goal for move in moves]),
+        np.array([move.episode.number for move in moves]),
+        np.array([move.elapsed for move in moves]),
+        np.full(len(moves), planned),
+        np.array([anything if move.mask is None else move.mask for move in moves]),
+    )
 
 
 class Collector:
@@ -43,18 +67,19 @@ class Collector:
         saved: Mapping[int, Mapping[str, Any]],
         goal_test: GoalTest | None,
         rewarded: bool = True,
+        longest: int = 0,
     ) -> None:
         self.task, self.seed, self.ranks = task, seed, ranks
         with global_streams(derive(seed, "making", ranks.rank)):
-            envs = open_envs(make, max(1, ranks.count(count)), task.actions.decode(task.actions.low))
+            envs = open_envs(task, make, max(1, ranks.count(count)))
         self.started = [saved.get(self._in_run(slot), {}).get("started", 0) for slot in range(envs.size)]
         self.taken = [saved.get(self._in_run(slot), {}).get("steps", 0) for slot in range(envs.size)]
         self.rollout = Rollout(
-            task, envs, self._next_number, lambda number: derive(seed, "train", number), goal_test, rewarded
+            task, envs, self._next_number, partial(episode_seed, seed), goal_test, rewarded, longest
         )
         for slot in range(0 if envs.in_lockstep else envs.size):
             episode = saved.get(self._in_run(slot), {}).get("episode")
-            if isinstance(envs, Separate) and stages_of(envs.envs[slot]):
+            if isinstance(envs, SeparateEnvs) and stages_of(envs.envs[slot]):
                 self.rollout.age(slot, self.taken[slot] - len(episode["actions"] if episode else ()))
             if episode is not None:
                 lasted = self.rollout.restore(slot, episode["number"], episode["actions"])
@@ -95,26 +120,16 @@ class Collector:
             self.taken[move.episode.number % MAX_SLOTS // self.ranks.size] += 1
         ended = {move.episode.number: move.episode.total_reward for move in moves if move.episode.over}
         went_on = any(move.success and not move.terminated for move in moves)
-        return Harvest(self._rows(moves, planned), list(ended.values()), went_on, self._standing())
+        return Harvest(
+            replay_of(self.task, moves, planned),
+            list(ended.values()),
+            went_on,
+            self._standing(),
+            self.rollout.longest,
+        )
 
     def close(self) -> None:
         self.rollout.envs.close()
-
-    def _rows(self, moves: list[Move], planned: list[bool]) -> Replay:
-        if not moves:
-            return Replay.empty(self.task.factors, len(self.task.goal_levels))
-        # Where there is a goal, the termination node stands for failure alone.
-        outcomes = [
-            (m.reward, m.terminated and not (m.timed_out or (m.success and self.task.goals))) for m in moves
-        ]
-        return Replay(
-            np.array([np.concatenate([move.state, move.action]) for move in moves]),
-            np.hstack([np.array([move.after for move in moves]), np.array(outcomes, dtype=float)]),
-            np.array([move.goal for move in moves]),
-            np.array([move.episode.number for move in moves]),
-            np.array([move.elapsed for move in moves]),
-            np.array(planned),
-        )
 
     def _standing(self) -> dict[int, dict[str, Any]]:
         standing: dict[int, dict[str, Any]] = {}

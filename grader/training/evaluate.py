@@ -55,9 +55,9 @@ def evaluate(
     seed = config.seed if seed is None else seed
     with torch_threads(config.threads), global_streams(derive(seed, "global")):
         with closing(make(phase)) as sample:
-            sample.reset(seed=config.seed)  # compute_reward may read what reset sets
             agent.attach(sample)
-        result = {} if agent.aimless else score(agent, make, phase, episodes, seed, plan)
+        longest = int(agent.replay.elapsed[agent.replay.targets[:, -1] == 1].max(initial=0))
+        result = {} if agent.aimless else score(agent, make, phase, episodes, seed, plan, longest=longest)
         if config.mode == "explore":
             stages = yardsticks_for(agent, make, None)
             result["prediction_error"] = stages.get(agent.summary.get("stage", 0), stages[0]).error(agent)

@@ -138,7 +138,8 @@ class Explorer(Learner):
 
     def findings(self) -> dict[str, Any]:
         changes = sorted({step for step in self.since if step > 0})
-        return {key: value for key, value in {"stage": self._stage(), "changed_at": changes}.items() if value}
+        own = {"stage": self._stage(), "changed_at": changes}
+        return super().findings() | {key: value for key, value in own.items() if value}
 
     def snapshot(self) -> dict[str, Any]:
         return super().snapshot() | {"aides": {name: aide.state_dict() for name, aide in self.aides.items()}}
@@ -175,7 +176,7 @@ class Explorer(Learner):
 
     def _valid(self, held_out: bool | None = None) -> Replay:
         """The replay without what came before a change: all of it, or the part held out or not."""
-        replay, numbers = self.replay, np.arange(self.env_steps - len(self.replay), self.env_steps)
+        replay, numbers = self.replay, self.trusted + self.env_steps - len(self.steps)
         stale = numbers[:, None] < self.since
         if stale.any():
             unknown = np.pad(stale, [(0, 0), (0, 2)])
@@ -202,7 +203,4 @@ class Explorer(Learner):
         return turn == self.schedule.last_graph_turn or (grown and not 0 < left < (rows - origin) / 2)
 
     def _tensors(self, steps: Replay) -> Rows:
-        inputs, targets = (
-            torch.tensor(a.T, device=self.device).float() for a in (steps.inputs, steps.targets)
-        )
-        return inputs, targets
+        return self.agent.as_tensor(steps.inputs.T), self.agent.as_tensor(steps.targets.T)

@@ -66,15 +66,19 @@ def fit(
     agent = Agent(Task(log.states, log.actions, None, data.factors), config)
     targets = np.pad(data.targets, [(0, 0), (0, 2)], constant_values=np.nan)  # no reward, no termination
     nothing = np.zeros(len(data), np.int64)
-    steps = Replay(data.inputs, targets, data.inputs[:, :0], data.episodes, nothing, nothing > 0)
-    held_out = _hold_out(data.episodes, config.seed)
+    none = data.inputs[:, :0]
+    steps = Replay(data.inputs, targets, none, data.episodes, nothing, nothing > 0, none > 0)
+    faulty = steps.outliers(agent.task.factors)
+    steps = steps.take(~faulty)
+    held_out = _hold_out(steps.episodes, config.seed)
     learner = _LogLearner(agent, posterior_for(agent, None, None), None, steps.take(~held_out), None)
-    learner.held_out = steps.take(held_out)
+    learner.held_out, learner.outlying_rows = steps.take(held_out), np.flatnonzero(faulty).tolist()
     return run(learner, out, callbacks, progress)
 
 
 class _LogLearner(Learner):
     held_out: Replay
+    outlying_rows: list[int]
 
     def findings(self) -> dict[str, Any]:
         steps, errors = self.held_out, {}
@@ -91,8 +95,8 @@ class _LogLearner(Learner):
         return {
             "rows": self.logged_rows + len(steps),
             "held_out": errors,
-            "prediction_error": self.error_of(forecast, steps),
-        }
+            "prediction_error": float(self.agent.prediction_errors(steps, forecast).mean()),
+        } | ({"outliers": [{"row": row} for row in self.outlying_rows]} if self.outlying_rows else {})
 
 
 def _hold_out(episodes: np.ndarray, seed: int) -> np.ndarray:

@@ -31,6 +31,7 @@ def inherit(run: str, task: Task) -> tuple[Replay, Graph]:
         ),
         targets=np.hstack([states(steps.targets), unknown]),
         goals=achieved,
+        masks=steps.masks[:, :0],
         episodes=-1 - np.unique(steps.episodes, return_inverse=True)[1],
     )
     names = states.names | actions.names

@@ -11,10 +11,10 @@ import torch
 from torch import Generator
 from torch.utils.data import DataLoader
 
-from grader.acting.goals import Goal, GoalTest
+from grader.acting.goal_test import GoalTest
+from grader.acting.goals import Goal
 from grader.agent import Agent
 from grader.errors import InputError
-from grader.factors import squared
 from grader.graph import Graph
 from grader.making import EnvMaker
 from grader.replay import Replay
@@ -26,6 +26,7 @@ from grader.training.collector import Collector, Harvest
 from grader.training.descent import descend
 from grader.training.posterior import Posterior
 from grader.training.ranks import Ranks
+from grader.training.resumption import refuse_changed_environment
 from grader.training.schedule import Schedule
 from grader.training.scoring import score_phases
 from grader.training.values import STATES, Backups
@@ -44,7 +45,15 @@ class Learner(lightning.LightningModule):
     """
 
     rewarded = True
-    progress: tuple[str, ...] = ("history", "slots", "env_steps", "rows_at_graph", "success_ends_episode")
+    progress: tuple[str, ...] = (
+        "history",
+        "slots",
+        "env_steps",
+        "rows_at_graph",
+        "success_ends_episode",
+        "longest_episode",
+        "outliers",
+    )
 
     def __init__(
         self, agent: Agent, posterior: Posterior, make: EnvMaker | None, logged: Replay, truth: Graph | None
@@ -55,7 +64,10 @@ class Learner(lightning.LightningModule):
         self.config, self.task = agent.config, agent.task
         self.practice: Callable[[], Any] | None = make and partial(make, "train")
         self.schedule = Schedule.of(self.config, self.task, len(logged))
-        self.replay, self.logged_rows = logged, len(logged)
+        self.logged_rows, self.longest_episode = len(logged), 0
+        self.outliers: list[dict[str, int]] = []
+        self.sources: dict[str, str] = {}  # fingerprints of the runs that this one builds on
+        self.store(logged)
         self.imagined = np.zeros(
             (0, len(self.task.factors.causes.levels) + len(self.task.goal_levels)), np.float32
         )
@@ -75,9 +87,16 @@ class Learner(lightning.LightningModule):
     def replay(self) -> Replay:
         return self.agent.replay
 
-    @replay.setter
-    def replay(self, replay: Replay) -> None:
-        self.agent.replay = replay
+    def store(self, steps: Replay) -> None:
+        """Keep all of `steps`, and learn from those without an outlier. Later steps may clear a suspect."""
+        self.steps = steps
+        faulty = steps.outliers(self.task.factors)
+        self.trusted = np.flatnonzero(~faulty)
+        self.agent.replay = steps.take(self.trusted) if faulty.any() else steps
+        self.outliers = [
+            {"row": row, "episode": int(steps.episodes[row]), "step": int(steps.elapsed[row])}
+            for row in np.flatnonzero(faulty).tolist()
+        ]
 
     @property
     def _goal_test(self) -> GoalTest | None:
@@ -117,6 +136,7 @@ class Learner(lightning.LightningModule):
                 self.slots,
                 self._goal_test,
                 self.rewarded,
+                self.longest_episode,
             )
             if (
                 size := self._collector.rollout.envs.size
@@ -159,9 +179,11 @@ class Learner(lightning.LightningModule):
 
         fresh = Replay.join([harvest.steps for harvest in harvests])
         self.env_steps += len(fresh)
-        self.replay = Replay.join([self.replay, fresh]).take(slice(-self.config.loop.replay, None))
+        self.store(Replay.join([self.steps, fresh]).take(slice(-self.config.loop.replay, None)))
+        fresh = self.replay.take(self.trusted >= len(self.steps) - len(fresh))
+        self.longest_episode = max(self.longest_episode, *(harvest.longest for harvest in harvests))
         kept = IMAGINED_LESSONS if self.task.goals else len(self.replay) // 10
-        self.imagined = np.concatenate([self.imagined, *dreams], dtype=np.float32)[-max(1, kept) :]
+        self.imagined = np.concatenate([self.imagined, *dreams])[-max(1, kept) :]
         self.success_ends_episode &= not any(harvest.went_on_after_success for harvest in harvests)
         for harvest in harvests:
             self.slots |= harvest.slots
@@ -189,7 +211,11 @@ class Learner(lightning.LightningModule):
     def take_in(self, fresh: Replay, turn: int) -> dict[str, float]:
         """Use the round's steps, which end the replay, while the model has not yet learned from them."""
         forecast = self.test_model(fresh)
-        return {} if forecast is None else {"prediction_error": self.error_of(forecast, fresh)}
+        return (
+            {}
+            if forecast is None
+            else {"prediction_error": float(self.agent.prediction_errors(fresh, forecast).mean())}
+        )
 
     def training_rows(self, turn: int) -> Replay:
         return self.replay
@@ -199,14 +225,15 @@ class Learner(lightning.LightningModule):
         if self.task.goals is not None and len(online):
             states = np.concatenate([online.inputs[:, :width], online.targets[:, :width]])
             levels = self.task.factors.effects.levels[:width]
-            self.agent.goal = Goal.learn(states, online.goals, levels, test, self.success_ends_episode)
+            goal = Goal.learn(states, online.goals, levels, test, self.success_ends_episode)
+            self.agent.goal = goal.with_learned_test(online, test, self.agent.goal)
 
     def update_graph(self, turn: int) -> None:
         agent, task, online = self.agent, self.task, self.replay.online()
         self.learn_goal(self._goal_test)
         nodes = task.factors.select(self._nodes(online))
         if ACHIEVED in nodes.causes.names:
-            self.replay = online  # a log does not record it
+            self.store(self.steps.online())  # a log does not record it
         graph, rows = agent.graph.over(nodes), self.env_steps + self.logged_rows
         if self.posterior.logits is not None:
             graph = self.posterior.by_gradient(nodes)
@@ -224,6 +251,7 @@ class Learner(lightning.LightningModule):
         agent = self.agent
         terms = descend(self, turn, backups)
         agent.fitted = True
+        agent.learn_masks()
         if self.posterior.logits is not None:
             nodes = self.task.factors.select(self._nodes(self.replay.online()))
             agent.set_graph(self.posterior.by_gradient(nodes))
@@ -237,12 +265,14 @@ class Learner(lightning.LightningModule):
         if agent.fitted and self.truth is not None:
             metrics |= {key: agent.graph.compare(self.truth)[key] for key in ("shd", "f1")}
         if self.make is not None and not agent.aimless and (episodes := self.schedule.episodes_after(done)):
-            metrics |= score_phases(agent, self.make, episodes, done == self.schedule.rounds, self.ranks)
+            metrics |= score_phases(
+                agent, self.make, episodes, done == self.schedule.rounds, self.ranks, self.longest_episode
+            )
         return metrics
 
     def findings(self) -> dict[str, Any]:
-        """What a subclass adds to the summary."""
-        return {}
+        """What the summary holds besides the last round's metrics."""
+        return {"outliers": self.outliers} if self.outliers else {}
 
     def snapshot(self) -> dict[str, Any]:
         """All that is needed to go on exactly, as tensors and built-in types."""
@@ -251,23 +281,31 @@ class Learner(lightning.LightningModule):
             "agent": self.agent.to_plain(),
             "posterior": self.posterior.state_dict(),
             "optimizer": self._optimizer.state_dict(),
-            "replay": self.replay.to_plain(),
+            "replay": self.steps.to_plain(),
+            "sources": self.sources,
             "imagined": torch.tensor(self.imagined),
             "progress": {name: getattr(self, name) for name in self.progress},
         }
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         check_format(snapshot)
-        if Task.from_plain(snapshot["agent"]["task"]).layout != self.task.layout:
+        if Task.from_plain(snapshot["agent"]["task"]).form != self.task.form:
             raise InputError(
                 "that run was trained in an environment with other spaces; choose another folder"
             )
+        for setting, fingerprint in snapshot.get("sources", {}).items():
+            if fingerprint != self.sources.get(setting):
+                raise InputError(f"the run under --{setting} has changed since; choose another --out")
         self.agent.restore(snapshot["agent"])
         self.posterior.load_state_dict(snapshot["posterior"])
         self._optimizer_state = snapshot["optimizer"]
-        self.replay, self.imagined = Replay.from_plain(snapshot["replay"]), snapshot["imagined"].cpu().numpy()
-        for name in self.progress:
+        self.imagined = snapshot["imagined"].cpu().numpy()
+        for name in snapshot["progress"].keys() & self.progress:
             setattr(self, name, snapshot["progress"][name])
+        self.store(Replay.from_plain(snapshot["replay"]))
+        if self.practice is not None:
+            errors = [row.get("prediction_error", 0) for row in self.history[-3:]] if self.rewarded else []
+            refuse_changed_environment(self.agent, self.practice, self.rewarded, max(errors, default=0))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[KEY] = self.snapshot()
@@ -279,7 +317,7 @@ class Learner(lightning.LightningModule):
         agent, generator = self.agent, self.generator("value", turn)
         if agent.critic is None or not self._can_plan:
             return None
-        inputs = torch.tensor(self.replay.inputs, device=self.device).float()
+        inputs = agent.as_tensor(self.replay.inputs)
         controller = agent.controller(agent.simulator(), generator)
         return Backups(agent.critic, controller, inputs, self.ranks.count(STATES), generator)
 
@@ -316,15 +354,6 @@ class Learner(lightning.LightningModule):
         forecast = agent.forecast(inputs)[:, :width] if agent.fitted else None
         agent.reliability.record(inputs.T, after.T, None if forecast is None else forecast.T)
         return None if forecast is None else forecast.cpu().numpy()
-
-    def error_of(self, forecast: np.ndarray, steps: Replay) -> float:
-        """The mean over columns of the squared error in variances, or of the error rate where categorical."""
-        columns = slice(self.task.states.width)
-        gaps = forecast[:, columns] - steps.targets[:, columns]
-        spread = self.agent.model.scale[0, columns, 0].cpu().numpy()
-        return float(
-            squared(gaps / np.where(spread > 0, spread, 1), self.task.declared.effects.levels).mean()
-        )
 
     def generator(self, purpose: str, turn: int) -> Generator:
         return Generator(self.device).manual_seed(derive(self.config.seed, purpose, turn, self.ranks.rank))

@@ -55,13 +55,11 @@ def from_imagination(
         )
     starts, aims = _invent(task, replay.online(), -(-steps // steps_for_each), rng)
     if goal is not None:
-        unmet = ~np.isclose(starts @ np.transpose(goal.weights) + goal.bias, aims).all(1)
+        unmet = ~np.isclose(starts @ np.transpose(goal.weights) + goal.bias, aims, rtol=1e-12).all(1)
         starts, aims = starts[unmet], aims[unmet]
     if not len(starts):
-        return np.zeros((0, starts.shape[1] + aims.shape[1] + task.actions.width))
-    states, goals = (
-        torch.tensor(rows, device=controller.simulator.device).float() for rows in (starts, aims)
-    )
+        return np.zeros((0, starts.shape[1] + aims.shape[1] + task.actions.width), np.float32)
+    states, goals = agent.as_tensor(starts), agent.as_tensor(aims)
     size = max(1, 4 * ROWS_IN_A_BATCH // controller.planning.samples)
     return (
         torch.cat(
@@ -105,6 +103,8 @@ def _rehearse(controller: Controller, states: Tensor, goals: Tensor) -> Tensor:
     )
     actions = plan.actions[:, : int(length.max())]
     path = problem.trace(actions)
+    if controller.masks is not None:
+        actions = controller.masks.correct(path[:-1, :, : simulator.width].transpose(0, 1), actions)
     steps = torch.arange(len(path), device=path.device)[:, None]
     if isinstance(simulator, GoalSimulator):  # up to the first step at the goal; none if there is none
         length = (simulator.reached(path) & (steps <= length)).int().argmax(0)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Self
 
-from grader.acting.rollout import LONGEST_EPISODE
 from grader.config import Config
 from grader.task import Task
 
 PAPER_EPOCHS = 20
+USUAL_EPISODE = 200  # the steps that are assumed where there is no time limit
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Schedule:
 
     @classmethod
     def of(cls, config: Config, task: Task, logged_rows: int = 0) -> Self:
-        loop, steps, length = config.loop, config.steps, task.time_limit or LONGEST_EPISODE // 5
+        loop, steps, length = config.loop, config.steps, task.time_limit or USUAL_EPISODE
         rows = steps + logged_rows
         rounds, updates = min(40, steps // 40), round(min(40 * rows**0.5, 1.25 * rows))
         if config.method == "paper":  # whole epochs after each episode

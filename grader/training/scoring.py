@@ -1,7 +1,7 @@
 """Running an agent for whole episodes, in environments of their own, and measuring it."""
 
 import warnings
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from grader.acting.envs import Separate, open_envs
+from grader.acting.envs import SeparateEnvs, open_envs
 from grader.acting.rewards import ask_one_reward
 from grader.acting.rollout import Episode, Rollout
 from grader.acting.streams import global_streams
@@ -34,6 +34,7 @@ def score(
     seed: int,
     plan: bool = True,
     ranks: Ranks | None = None,
+    longest: int = 0,
 ) -> dict[str, Any]:
     """Mean success and return, and the environment's own `measures`. Each episode runs once, on one rank."""
     ranks = ranks or Ranks()
@@ -47,46 +48,53 @@ def score(
         seconds += perf_counter() - start
         return actions
 
-    actions = agent.task.actions
-    envs = open_envs(
-        partial(make, phase), min(ENVS_AT_ONCE, ranks.count(episodes)), actions.decode(actions.low)
-    )
+    envs = open_envs(agent.task, partial(make, phase), min(ENVS_AT_ONCE, ranks.count(episodes)))
     rollout = Rollout(
-        agent.task, envs, lambda _: next(numbers, None), partial(derive, seed, phase), agent.goal_test
+        agent.task,
+        envs,
+        lambda _: next(numbers, None),
+        partial(derive, seed, phase),
+        agent.goal_test,
+        longest=longest,
     )
-    results = []
-    listed = attribute(envs.envs[0], "measures") if isinstance(envs, Separate) else None
+    results, dtype = [], agent.model.dtype
+    listed = attribute(envs.envs[0], "measures") if isinstance(envs, SeparateEnvs) else None
     names, given = listed if isinstance(listed, tuple) else (), defaultdict[Episode, float](float)
     with closing(envs), global_streams(derive(seed, "global", phase, ranks.rank)):
         while moves := rollout.advance(timed, envs.size):
             for move in moves:
                 episode, step = move.episode, (move.state, move.action, move.after)
                 if agent.reward is not None:
-                    given[episode] += ask_one_reward(agent.task, agent.reward, *step)
+                    given[episode] += ask_one_reward(agent.task, agent.reward, dtype, *step)
                 if episode.over:
                     own = {key: value for key, value in episode.info.items() if key in names}
                     own |= {"given_return": given.pop(episode)} if episode in given else {}
-                    results.append((episode.success, episode.total_reward, episode.elapsed, own))
+                    own |= {"goals_reached": episode.goals_reached} if episode.goals_reached else {}
+                    results.append((episode.success, episode.total_reward, episode.elapsed, episode.cut, own))
     shares = ranks.gather((results, seconds))
-    successes, returns, lengths, measures = zip(
+    successes, returns, lengths, cuts, measures = zip(
         *(result for share, _ in shares for result in share), strict=True
     )
-    return {
+    means = {
+        str(name): float(np.mean([own.get(name, 0) for own in measures])) for name in ChainMap(*measures)
+    }
+    result = {
         "episodes": len(returns),
         "success": None if set(successes) == {None} else sum(map(bool, successes)) / len(successes),
         "return": float(np.mean(returns)),
         "length": float(np.mean(lengths)),
         "decision_ms": 1000 * sum(spent for _, spent in shares) / sum(lengths),
-    } | (
-        {"measures": {n: float(np.mean([m[n] for m in measures])) for n in measures[0]}}
-        if measures[0]
-        else {}
-    )
+    }
+    return result | {
+        key: value for key, value in {"episodes_cut": sum(cuts), "measures": means}.items() if value
+    }
 
 
-def score_phases(agent: Agent, make: EnvMaker, episodes: int, final: bool, ranks: Ranks) -> dict[str, float]:
+def score_phases(
+    agent: Agent, make: EnvMaker, episodes: int, final: bool, ranks: Ranks, longest: int
+) -> dict[str, float]:
     """Metrics for the test and the train phase, and at the end for the policy alone."""
-    run = partial(score, agent, make, episodes=episodes, seed=agent.config.seed, ranks=ranks)
+    run = partial(score, agent, make, episodes=episodes, seed=agent.config.seed, ranks=ranks, longest=longest)
     results = {"": run("test")}
     results["_train"] = run("train") if make.split else results[""]
     if final and agent.policy is not None and agent.fitted:
@@ -95,6 +103,7 @@ def score_phases(agent: Agent, make: EnvMaker, episodes: int, final: bool, ranks
         key + suffix: result[key] for suffix, result in results.items() for key in ("success", "return")
     }
     metrics |= {MEASURE + name: value for name, value in results[""].get("measures", {}).items()}
+    metrics["episodes_cut"] = results[""].get("episodes_cut")
     if final:
         metrics |= {f"decision_ms{s}": results[s]["decision_ms"] for s in ("", "_policy") if s in results}
     return {key: value for key, value in metrics.items() if value is not None}
@@ -114,7 +123,7 @@ def film(agent: Agent, make: EnvMaker) -> list[Image.Image]:
 def _frames(agent: Agent, env: Any) -> list[Image.Image]:
     seed, numbers = agent.config.seed, iter([0])
     rollout = Rollout(
-        agent.task, Separate([env]), lambda _: next(numbers, None), partial(derive, seed, "test")
+        agent.task, SeparateEnvs([env]), lambda _: next(numbers, None), partial(derive, seed, "test")
     )
     choose, stride = agent.chooser(seed), -(-(agent.task.time_limit or 1) // MOST_FRAMES)
     rollout.start_episodes()

@@ -26,11 +26,11 @@ class Backups:
         critic.extent.copy_(torch.stack([low, high])[..., None])
         _, paid, survival = controller.pose(seen[:1], seen[:1, :0]).step(seen[None], taken[None])
         paid = paid.nan_to_num() if survival is None else torch.cat([paid.nan_to_num(), 0 * survival], 1)
-        critic.bounds = torch.stack(paid.aminmax()) / (1 - controller.planning.discount)
+        critic.bounds = torch.stack(paid.float().aminmax()) / (1 - controller.planning.discount)
         states = seen[torch.randint(len(seen), (count,), generator=generator, device=seen.device)]
         # Half are scattered over the range seen so far, since plans end in states that nobody has visited.
         anywhere = low.lerp(
-            high, torch.rand(states.shape, generator=generator, device=seen.device) * 1.2 - 0.1
+            high, (torch.rand(states.shape, generator=generator, device=seen.device) * 1.2 - 0.1).to(seen)
         )
         share = (
             torch.rand(count, 1, generator=generator, device=seen.device).mul(2).sub(1).clamp(min=0).sqrt()
@@ -46,7 +46,7 @@ class Backups:
             with torch.no_grad():
                 later = self.critic.value(self.critic.bind()(self.ends)).view_as(self.rewards)
                 self.places = self.critic.place(
-                    (self.rewards + self.weights * later).nan_to_num(-torch.inf).amax(1)
+                    (self.rewards + self.weights * later).nan_to_num(-torch.inf).amax(1).float()
                 )
         if not self.updates:  # by now the critic reads what the round's graph says
             self.network = self.critic.bind()

@@ -12,7 +12,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from toys import QUICK, Cliff, Clock, Corridor, Dial, Ledge, Point, dial_reward, with_spaces
 
 import grader
-from grader.acting.goals import Goal, GoalTest, stated_goal
+from grader.acting.goal_test import GoalTest
+from grader.acting.goals import Goal
+from grader.acting.stated_goal import stated_goal
 from grader.runs import checkpoint
 from grader.task import Task, attribute
 
@@ -52,11 +54,11 @@ def test_it_finds_how_the_achieved_goal_follows_from_the_observation(options, ow
 
 def test_a_test_for_one_goal_at_a_time_scores_as_row_by_row():
     env = gymnasium.Wrapper(Corridor())
-    test = GoalTest(attribute(env, "compute_reward"), Task.of(env).goals)
+    test = GoalTest(attribute(env, "compute_reward"), Task.of(env).goals, {})
     achieved, desired = np.random.default_rng(0).integers(7, size=(2, 50, 1)).astype(float)
     assert np.array_equal(test(achieved, desired), (achieved == desired)[:, 0])
     assert not test.takes_batches
-    assert GoalTest(Point().compute_reward, Task.of(Point()).goals).takes_batches
+    assert GoalTest(Point().compute_reward, Task.of(Point()).goals, {}).takes_batches
 
 
 @pytest.mark.parametrize("reward", [None, dial_reward], ids=["learned", "given"])
@@ -244,7 +246,7 @@ def test_a_key_of_both_the_observation_and_the_action_makes_two_factors():
 @pytest.mark.parametrize("norm", [2, np.inf])
 def test_a_box_is_never_taken_for_a_larger_ball(norm):
     env = Point(norm=norm)
-    test = GoalTest(env.compute_reward, Task.of(env).goals)
+    test = GoalTest(env.compute_reward, Task.of(env).goals, {})
     for seed in range(20):
         states = np.random.default_rng(seed).uniform(-9, 9, (200, 2))
         radius = Goal.learn(np.tile(states, 2), states[::-1], np.zeros(4), test, False).radius

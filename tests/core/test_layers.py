@@ -8,7 +8,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 # Lowest first. A part imports only those before it.
 LAYERS = """
-    errors files seeds threads settings codec factors graph pictures transitions task replay making plugins
+    errors files seeds threads settings codec factors graph pictures transitions outliers task replay
+    action_masks making plugins
     environments planners discovery configs config models logs acting agent exploration reports runs imagined
     training model_free sweeps cli
 """.split()  # noqa: SIM905

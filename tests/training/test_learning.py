@@ -139,7 +139,9 @@ def test_a_reward_function_is_code_and_so_must_be_given_again(tmp_path):
 
 def test_evaluating_keeps_the_value_learned_for_a_lambda(monkeypatch):
     agent = grader.train(Dial, steps=40, reward=lambda *step: dial_reward(*step), **QUICK)
-    monkeypatch.setattr("grader.training.evaluate.score", lambda own, *_: {"kept": own.values_this_reward})
+    monkeypatch.setattr(
+        "grader.training.evaluate.score", lambda own, *_, **__: {"kept": own.values_this_reward}
+    )
     assert grader.evaluate(agent, env=Dial)["kept"]
 
 

@@ -48,7 +48,7 @@ def test_the_folder_holds_the_run(finished, capsys):
         *("last.ckpt", "episode.gif", "report.html", "summary.json"),
     }
     assert list(finished.glob("tensorboard/*/events.*"))
-    assert torch.load(finished / "last.ckpt", weights_only=True)["grader"]["format"] == 3
+    assert torch.load(finished / "last.ckpt", weights_only=True)["grader"]["format"] == 4
     summary = json.loads((finished / "summary.json").read_text())
     capsys.readouterr()
     main(["evaluate", str(finished), "--episodes", "10", "--json"])
