@@ -26,7 +26,7 @@ GRAPHS = {
 
 
 class Chemistry(GoalTask):
-    """`graph` is a name, with `nodes` (5 by default), or a matrix where [i][j] says that i points to j."""
+    """Bring the nodes of a hidden graph to given colours. Setting one changes its descendants."""
 
     splits = ("iid", "spurious")
 
@@ -40,6 +40,18 @@ class Chemistry(GoalTask):
         colors: int = 5,
         structure_seed: int = 0,
     ) -> None:
+        """Draw the graph and its mechanisms.
+
+        Args:
+            split: How the test phase differs from training: `iid` or `spurious`.
+            phase: `train` or `test`.
+            render_mode: `rgb_array`, or None for no pictures.
+            graph: `chain`, `collider`, `full` or `jungle`; or an acyclic matrix in which [i][j] says that i
+                points to j.
+            nodes: How many, from 2 to 20 (default: 5, or the size of the matrix).
+            colors: The values of each node, from 3 to 10.
+            structure_seed: Fixes the mechanisms, and shuffles the node numbers of a named graph.
+        """
         super().__init__(split, phase, render_mode)
         # With two colours a child could only flip, whatever its parents were.
         self.colors = whole_number("colors", colors, 3, MAX_COLORS)

@@ -20,6 +20,13 @@ class Crash(GoalTask):
     """The agent moves two pedestrians, two vans and a truck. The ego car drives itself."""
 
     def __init__(self, split: str = "iid", phase: str = "train", render_mode: str | None = None) -> None:
+        """Build the road.
+
+        Args:
+            split: How the test phase differs from training: `iid`, `spurious` or `composition`.
+            phase: `train` or `test`.
+            render_mode: `rgb_array`, or None for no pictures.
+        """
         super().__init__(split, phase, render_mode)
         self.max_steps = road.STEPS
 

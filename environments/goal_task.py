@@ -32,6 +32,13 @@ class GoalTask(gymnasium.Env, ABC):
     goal: np.ndarray
 
     def __init__(self, split: str, phase: str, render_mode: str | None) -> None:
+        """Check and keep what all goal tasks take.
+
+        Args:
+            split: One of the class's `splits`.
+            phase: `train` or `test`.
+            render_mode: `rgb_array`, or None for no pictures.
+        """
         self.split = one_of("split", split, self.splits)
         self.phase = one_of("phase", phase, PHASES)
         self.render_mode = checked_render_mode(render_mode)

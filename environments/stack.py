@@ -16,7 +16,7 @@ ACTION = {"color": 0, "shape": 1, "stop": 2}
 
 
 class Stack(GoalTask):
-    """`placement_noise` is the deviation of where a block is released, in block radii."""
+    """Build a given tower from blocks of several shapes and colours."""
 
     metadata = GoalTask.metadata | {"render_fps": 2}
 
@@ -27,6 +27,14 @@ class Stack(GoalTask):
         render_mode: str | None = None,
         placement_noise: float = 0.0,
     ) -> None:
+        """Set up the table. This needs PyBullet.
+
+        Args:
+            split: How the test phase differs from training: `iid`, `spurious` or `composition`.
+            phase: `train` or `test`.
+            render_mode: `rgb_array`, or None for no pictures.
+            placement_noise: The deviation of where a block is released, in block radii, from 0 to 1.
+        """
         super().__init__(split, phase, render_mode)
         self.placement_noise, self.max_steps = fraction("placement_noise", placement_noise), LEVELS
 

@@ -36,6 +36,20 @@ class Synthetic(gymnasium.Env):
         max_steps: int = 50,
         render_mode: str | None = None,
     ) -> None:
+        """Draw the graph, its mechanisms and their noise.
+
+        Args:
+            kind: `linear` or `nonlinear`.
+            states: The number of state variables, from 1 to 200.
+            actions: The number of action variables, from 1 to 50.
+            action_levels: Evenly spaced levels for each action, or None for continuous actions from -1 to 1.
+            density: The probability of each edge.
+            structure_seed: Fixes the graph, the mechanisms and the noise variances.
+            change_at: After this many steps of this instance, the graph and the mechanisms are drawn anew,
+                once.
+            max_steps: The step limit.
+            render_mode: `rgb_array`, or None for no pictures.
+        """
         self.render_mode = checked_render_mode(render_mode)
         kind = one_of("kind", kind, KINDS)
         states, actions = whole_number("states", states, 1, 200), whole_number("actions", actions, 1, 50)

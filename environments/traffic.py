@@ -43,6 +43,14 @@ class Traffic(gymnasium.Env):
     def __init__(
         self, max_steps: int = 200, controller: str = "agent", render_mode: str | None = None
     ) -> None:
+        """Describe the junction. This needs SUMO, which starts at the first `reset`.
+
+        Args:
+            max_steps: The step limit.
+            controller: `agent`; or `actuated`, with which SUMO's own controller runs the lights and actions
+                are ignored.
+            render_mode: `rgb_array`, or None for no pictures.
+        """
         if find_spec("libsumo") is None:  # only the worker is to load it
             import_extra("libsumo", "traffic")
         self.render_mode = checked_render_mode(render_mode)

@@ -27,6 +27,14 @@ class Unlock(GoalTask):
     def __init__(
         self, split: str = "iid", phase: str = "train", render_mode: str | None = None, size: int = 6
     ) -> None:
+        """Build the room.
+
+        Args:
+            split: How the test phase differs from training: `iid`, `spurious` or `composition`.
+            phase: `train` or `test`.
+            render_mode: `rgb_array`, or None for no pictures.
+            size: The cells along a side, walls included, from 4 to 32.
+        """
         super().__init__(split, phase, render_mode)
         self.size = whole_number("size", size, 4, 32)
         self.floor = self.no_door = size - 2

@@ -14,6 +14,11 @@ class FlatActions(gymnasium.ActionWrapper, gymnasium.utils.RecordConstructorArgs
     """Numbers every combination of a MultiDiscrete action, for learners such as DQN."""
 
     def __init__(self, env: gymnasium.Env) -> None:
+        """Wrap an environment.
+
+        Args:
+            env: One with MultiDiscrete actions.
+        """
         gymnasium.utils.RecordConstructorArgs.__init__(self)
         gymnasium.ActionWrapper.__init__(self, env)
         if not isinstance(env.action_space, spaces.MultiDiscrete):

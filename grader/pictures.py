@@ -45,7 +45,16 @@ TO_ITSELF = Style("edge to itself", "#a9c1dd", "solid")
 
 
 def draw_graph(graph: Graph, truth: Graph | None = None, title: str | None = None) -> Figure:
-    """Given `truth`, false and missed edges into state factors are marked."""
+    """Draw a graph: as arrows where it is small, and as a grid where it is large.
+
+    Args:
+        graph: What to draw.
+        truth: The true graph. If given, false and missed edges into state factors are marked.
+        title: The text above it.
+
+    Returns:
+        A Matplotlib figure, which pyplot does not know of.
+    """
     kinds = edge_kinds(graph, truth)
     small = len(graph.causes) <= MAX_ARROW_CAUSES and np.count_nonzero(kinds) <= MAX_ARROWS
     figure = (_arrows if small or not kinds.size else _grid)(graph, kinds)
@@ -64,7 +73,15 @@ def draw_graph(graph: Graph, truth: Graph | None = None, title: str | None = Non
 
 
 def draw_history(graph: Graph, history: Mapping[int, set[Edge]]) -> Figure:
-    """A few of the graphs over the nodes of `graph`, by the steps at which they came."""
+    """Draw a few of the graphs that a run went through, with what changed in each.
+
+    Args:
+        graph: Gives the nodes.
+        history: The edges of each graph, by the step at which it came.
+
+    Returns:
+        A Matplotlib figure with a panel for each.
+    """
     count = min(len(history), MAX_PANELS)
     steps = np.array(list(history))[np.linspace(0, len(history) - 1, count).round().astype(int)]
     figure = Figure((1.8 * max(count, 2), 2.5), dpi=150, layout="constrained")
@@ -84,7 +101,15 @@ def draw_history(graph: Graph, history: Mapping[int, set[Edge]]) -> Figure:
 
 
 def edge_kinds(graph: Graph, truth: Graph | None = None) -> np.ndarray:
-    """[causes, effects]: for each candidate edge, NONE or a key of STYLES."""
+    """Choose how each candidate edge is drawn.
+
+    Args:
+        graph: The learned graph.
+        truth: The true graph. If given, false and missed edges into state factors are marked.
+
+    Returns:
+        An array of [causes, effects] that holds NONE or a key of STYLES.
+    """
     present = graph.mask
     kinds = np.where(present, EDGE, NONE)
     row, column = ({name: at for at, name in enumerate(names)} for names in (graph.causes, graph.effects))

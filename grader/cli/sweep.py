@@ -74,15 +74,10 @@ def run(arguments: Namespace) -> None:
 def _launcher(arguments: Namespace) -> "Launcher":
     from grader.sweeps.local import run_locally
     from grader.sweeps.slurm import run_on_slurm
+    from grader.sweeps.slurm_options import parse_options
 
     if arguments.workers is not None and arguments.workers < 1:
         raise InputError(f"--workers must be at least 1, got {arguments.workers}")
     if arguments.slurm is None:
         return partial(run_locally, workers=arguments.workers)
-    options = {}
-    for item in arguments.slurm:
-        key, _, value = item.partition("=")
-        if not value:
-            raise InputError(f"--slurm takes options like partition=cpu, got {item!r}")
-        options[key.replace("-", "_")] = int(value) if value.isdecimal() else value
-    return partial(run_on_slurm, options=options, workers=arguments.workers)
+    return partial(run_on_slurm, options=parse_options(arguments.slurm), workers=arguments.workers)

@@ -10,12 +10,20 @@ from typing import Any
 import numpy as np
 
 from grader.errors import InputError
+from grader.files import latest
 
 Curve = tuple[np.ndarray, np.ndarray]
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
-    """`summary.json`, flattened; empty for an unfinished run."""
+    """Read `summary.json`.
+
+    Args:
+        folder: A run's folder.
+
+    Returns:
+        The summary as `flatten_summary` gives it; empty for an unfinished run.
+    """
     path = folder / "summary.json"
     try:
         return flatten_summary(json.loads(path.read_bytes())) if path.exists() else {}
@@ -24,7 +32,14 @@ def read_summary(folder: Path) -> dict[str, Any]:
 
 
 def flatten_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
-    """With the graph's scores at the top level, and without what was not measured."""
+    """Bring the graph's scores to the top level, and drop what was not measured.
+
+    Args:
+        summary: What `summary.json` holds.
+
+    Returns:
+        The values that are neither None nor infinite nor NaN.
+    """
     return {
         key: value
         for key, value in {**summary, **(summary.get("graph") or {})}.items()
@@ -33,7 +48,14 @@ def flatten_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_graph_history(folder: Path) -> dict[int, set[tuple[str, str]]]:
-    """The edges of each new graph of an exploration, by the step at which it came."""
+    """Read the graphs that an exploration went through.
+
+    Args:
+        folder: A run's folder.
+
+    Returns:
+        The edges of each new graph, by the step at which it came.
+    """
     path = folder / "graph_history.json"
     try:
         graphs = json.loads(path.read_bytes()) if path.exists() else []
@@ -43,8 +65,15 @@ def read_graph_history(folder: Path) -> dict[int, set[tuple[str, str]]]:
 
 
 def read_curves(folder: Path) -> dict[str, Curve]:
-    """Each measured column of `metrics.csv` against environment steps, or rounds where none were taken."""
-    path = folder / "metrics.csv"
+    """Read the learning curves in `metrics.csv`.
+
+    Args:
+        folder: A run's folder.
+
+    Returns:
+        For each measured column, the environment steps (or the rounds, where none were taken) and its values.
+    """
+    path = latest(folder / "metrics.csv")
     if not path.exists():
         return {}
     rows = list(table := csv.DictReader(path.read_text(encoding="utf-8").splitlines()))

@@ -22,7 +22,14 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write a table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Args:
+        frame: The table. Its index is left out.
+
+    Returns:
+        The text of the file.
+    """
 
     def defuse(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and re.match(FORMULA, cell) else cell
@@ -32,16 +39,39 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 
 def from_csv(path: Path) -> pd.DataFrame:
-    """What `to_csv` wrote, with every cell as text."""
+    """Read what `to_csv` wrote.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The table, with every cell as text.
+    """
     return pd.read_csv(path, dtype=str, keep_default_na=False).replace(f"^'(?={FORMULA})", "", regex=True)
 
 
 def to_terminal(rows: Rows) -> str:
+    """Lay out a table for a terminal.
+
+    Args:
+        rows: The cells, with the header first.
+
+    Returns:
+        Aligned columns, with a rule under the header.
+    """
     header, *body = _pad([[_one_line(cell) for cell in row] for row in rows])
     return "\n".join("  ".join(row).rstrip() for row in (header, ["-" * len(cell) for cell in header], *body))
 
 
 def to_markdown(rows: Rows) -> str:
+    """Write a table in Markdown.
+
+    Args:
+        rows: The cells, with the header first.
+
+    Returns:
+        A pipe table.
+    """
     header, *body = _pad([[escape_markdown(cell) for cell in row] for row in rows])
     return "\n".join(
         f"| {' | '.join(row)} |" for row in (header, ["-" * len(cell) for cell in header], *body)
@@ -49,7 +79,14 @@ def to_markdown(rows: Rows) -> str:
 
 
 def to_latex(rows: Rows) -> str:
-    """A tabular for the booktabs package."""
+    """Write a table in LaTeX.
+
+    Args:
+        rows: The cells, with the header first.
+
+    Returns:
+        A tabular for the booktabs package.
+    """
     table = str.maketrans(LATEX)
     header, *body = (" & ".join(_one_line(cell).translate(table) for cell in row) + r" \\" for row in rows)
     opening = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
@@ -57,6 +94,14 @@ def to_latex(rows: Rows) -> str:
 
 
 def escape_markdown(text: str) -> str:
+    """Keep text from being read as Markdown.
+
+    Args:
+        text: Any text.
+
+    Returns:
+        The text on one line, with its markup escaped.
+    """
     # Brackets are markup only before a parenthesis, and intervals are full of them.
     return re.sub(r"([\\`*_<>|&~$]|\](?=\())", r"\\\1", _one_line(text))
 

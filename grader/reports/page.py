@@ -10,15 +10,25 @@ import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
 from grader.pictures import AS_TEXT, FAINT, INK
 from grader.reports.folder import Curve
+from grader.reports.measures import number
 
 COLOURS = ("#2563a8", "#e69f00", "#009e73", "#c81e3c", "#8e6bbf", "#56b4e9", "#8c564b", "#d98cc0", "#6b7280")
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in a page.
+
+    Args:
+        template: The name of a template in this package.
+        **values: Its variables, which are escaped.
+
+    Returns:
+        The HTML.
+    """
     templates = Environment(
         loader=PackageLoader("grader.reports", ""),
         autoescape=True,
@@ -30,23 +40,28 @@ def render(template: str, **values: Any) -> str:
     return templates.get_template(template).render(values)
 
 
-def number(value: float | None) -> str:
-    """Three significant digits, with no exponent for counts."""
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if 99.95 <= abs(value) < 1e9 else f"{value:z.3g}"
-
-
-def measured(key: str, value: float) -> str:
-    """Shares get two decimals, so that a column of them lines up."""
-    return f"{value:z.2f}" if key.startswith(("success", "f1")) else number(value)
-
-
 def embed(content: bytes, media_type: str) -> str:
+    """Put a file inside a page.
+
+    Args:
+        content: The file's bytes.
+        media_type: Its type, such as `image/gif`.
+
+    Returns:
+        A data URL.
+    """
     return f"data:{media_type};base64,{b64encode(content).decode()}"
 
 
 def embed_figure(figure: Figure) -> str:
+    """Put a figure inside a page.
+
+    Args:
+        figure: What to draw.
+
+    Returns:
+        A data URL of an SVG, which is the same each time.
+    """
     buffer = BytesIO()
     # Without a salt and with a date, the same figure would give other bytes each time.
     with matplotlib.rc_context({"svg.hashsalt": "grader", "svg.fonttype": "none"}):
@@ -55,7 +70,13 @@ def embed_figure(figure: Figure) -> str:
 
 
 def scale_chart(axes: Axes, key: str, runs: Iterable[Mapping[str, Curve]]) -> None:
-    """Fit the vertical axis to the measure that is drawn for these runs."""
+    """Fit the vertical axis to the measure that is drawn.
+
+    Args:
+        axes: The chart, with its curves drawn.
+        key: The measure's name.
+        runs: The curves of each run, from which a noise floor is taken.
+    """
     if key.startswith("success"):
         axes.set_ylim(-0.04, 1.04)
     if key == "shd":
@@ -78,10 +99,19 @@ def _show_errors(axes: Axes, floor: float | None) -> None:
         decades = axes.dataLim.y1 > 300 * lowest
         axes.yaxis.set_major_locator(LogLocator(subs=[1] if decades else [1, 2, 5]))
         axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.minorticks_off()
+        axes.yaxis.set_minor_locator(NullLocator())
 
 
 def new_chart(title: str, x_label: str) -> tuple[Figure, Axes]:
+    """Start a chart in the reports' style.
+
+    Args:
+        title: The text above it.
+        x_label: The text below it.
+
+    Returns:
+        The figure and its empty axes.
+    """
     figure = Figure(figsize=(3.9, 2.7))
     axes = figure.add_axes((0.15, 0.17, 0.81, 0.71))
     figure.text(0.03, 0.93, title, size=10, weight="bold", color=INK, **AS_TEXT)

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from grader.config import Config, resolve
+from grader.config import Config, parse_yaml, resolve
 from grader.errors import InputError
-from grader.files import write_atomically
+from grader.files import latest, write_table
 from grader.reports.folder import read_summary
 from grader.reports.formats import from_csv, to_csv
 
@@ -33,7 +33,15 @@ COLUMNS = [*CELL, "seed", "status", *MEASURES, "folder", "error"]
 
 
 def result_row(root: Path, run: Mapping[str, Any]) -> Row:
-    """A run's labels, with what its folder under `root` says now."""
+    """Make a run's row of `results.csv` from what its folder says now.
+
+    Args:
+        root: The sweep's folder.
+        run: The run's env, split, method, seed and folder, and its error if it had one.
+
+    Returns:
+        Those labels, the status, the error and, once it has finished, the measures.
+    """
     row = {key: run[key] for key in (*CELL, "seed", "folder")}
     try:
         summary, error = read_summary(root / run["folder"]), run.get("error", "")
@@ -45,16 +53,38 @@ def result_row(root: Path, run: Mapping[str, Any]) -> Row:
 
 
 def to_frame(rows: Iterable[Row]) -> pd.DataFrame:
+    """Gather rows into a table.
+
+    Args:
+        rows: As `result_row` gives them.
+
+    Returns:
+        A frame with the columns of `results.csv`, and NaN for what was not measured.
+    """
     return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(MEASURES, float))
 
 
 def write_results(root: Path, rows: Iterable[Row]) -> None:
-    write_atomically(root / "results.csv", to_csv(to_frame(rows)))
+    """Replace a sweep's `results.csv`.
+
+    Args:
+        root: The sweep's folder.
+        rows: As `result_row` gives them.
+    """
+    write_table(root / "results.csv", to_csv(to_frame(rows)))
 
 
 def read_results(path: Path) -> list[Row]:
+    """Read a sweep's `results.csv`.
+
+    Args:
+        path: The file.
+
+    Returns:
+        A row for each run, with NaN for what was not measured.
+    """
     try:
-        table = from_csv(path)
+        table = from_csv(latest(path))
         table = table.assign(**{name: "" for name in OF_EXPLORING if name not in table})
         if missing := [name for name in COLUMNS if name not in table]:
             raise ValueError(f"no column {missing[0]!r} lies between the commas of its first row")
@@ -68,7 +98,14 @@ def read_results(path: Path) -> list[Row]:
 
 
 def gather(path: Path) -> pd.DataFrame:
-    """The runs of a results table, of a sweep, of one run's folder, or of any folder of runs."""
+    """Find the runs to report on.
+
+    Args:
+        path: A results table, a sweep, one run's folder, or any folder of runs.
+
+    Returns:
+        A frame with the columns of `results.csv`, and a row for each run.
+    """
     if path.is_file():
         rows = read_results(path)
     elif (path / "results.csv").exists():
@@ -78,7 +115,7 @@ def gather(path: Path) -> pd.DataFrame:
     if not rows:
         raise InputError(f"{path} holds no finished run" if path.exists() else f"{path} does not exist")
     runs = to_frame(rows)
-    for _, same in runs.groupby([*CELL, "seed"]):
+    for _, same in runs[runs["status"] == "finished"].groupby([*CELL, "seed"]):
         if len(same) > 1:
             first, second = same["folder"].iloc[:2]
             raise InputError(
@@ -87,11 +124,22 @@ def gather(path: Path) -> pd.DataFrame:
     return runs
 
 
+def _labels_in_config(path: Path) -> Row:
+    config = resolve(path, {"task": None})
+    task = parse_yaml(path.read_bytes()).get("task")
+    labels = {"env": task, "split": config.split, "method": config.method, "seed": config.seed}
+    return {key: value for key, value in labels.items() if value is not None}
+
+
 def _loose_rows(root: Path) -> list[Row]:
     """Runs whose settings differ are not seeds of one cell, so the difference goes into their labels."""
     cells: dict[tuple[str, ...], list[Row]] = {}
-    for folder in sorted(summary.parent for summary in root.rglob("summary.json")):
-        labels = {"env": folder.resolve().name, "split": "", "method": "", "seed": 0} | read_summary(folder)
+    finished = {summary.parent for summary in root.rglob("summary.json")}
+    # Without the runs that died, the means would be those of the survivors, and nothing would say so.
+    begun = {file.parent for file in root.rglob("last.ckpt") if file.with_name("config.yaml").exists()}
+    for folder in sorted(finished | begun) if finished else ():
+        labels = {"env": folder.resolve().name, "split": "", "method": "", "seed": 0}
+        labels |= read_summary(folder) if folder in finished else _labels_in_config(folder / "config.yaml")
         row = result_row(root, labels | {"folder": folder.relative_to(root).as_posix()})
         cells.setdefault(tuple(row[key] for key in CELL), []).append(row)
     for rows in (rows for rows in cells.values() if len(rows) > 1):

@@ -8,7 +8,8 @@ from grader.files import write_atomically
 from grader.graph import Graph
 from grader.pictures import draw_graph, draw_history
 from grader.reports.folder import Curve, flatten_summary, read_curves, read_graph_history, read_summary
-from grader.reports.page import COLOURS, embed, embed_figure, measured, new_chart, number, render, scale_chart
+from grader.reports.measures import measured, number
+from grader.reports.page import COLOURS, embed, embed_figure, new_chart, render, scale_chart
 
 MAX_TABLE_ROWS = 300
 HEADLINES = {
@@ -40,9 +41,12 @@ CHARTS = {
 
 
 def write_run_report(folder: Path, summary: Mapping[str, Any] | None = None, out: Path | None = None) -> None:
-    """Write a self-contained `report.html` from whichever files the folder holds, there or in `out`.
+    """Write a self-contained `report.html` from whichever files the folder holds.
 
-    `summary` stands for a `summary.json` that is not written yet.
+    Args:
+        folder: A run's folder.
+        summary: Stands for a `summary.json` that is not written yet.
+        out: The folder to write to (default: the run's).
     """
     summary = read_summary(folder) if summary is None else flatten_summary(summary)
     curves = read_curves(folder)
@@ -78,7 +82,14 @@ def write_run_report(folder: Path, summary: Mapping[str, Any] | None = None, out
 
 
 def headlines(summary: dict[str, Any]) -> dict[str, str]:
-    """The figures that a run has, under their captions."""
+    """Choose the figures for the top of a run's page.
+
+    Args:
+        summary: The flattened summary.
+
+    Returns:
+        The text of each figure that the run has, under its caption.
+    """
     usual = {caption: measured(key, summary[key]) for key, caption in HEADLINES.items() if key in summary}
     return usual | {name.replace("_", " "): number(v) for name, v in summary.get("measures", {}).items()}
 

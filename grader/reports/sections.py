@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from grader.reports.formats import Rows
-from grader.reports.page import measured, number
+from grader.reports.measures import measured, number, return_repeats_success
 from grader.reports.results import CELL
 from grader.reports.statistics import RIVALS, against_rivals
 
@@ -30,9 +30,16 @@ class Section(NamedTuple):
 
 
 def sections(runs: pd.DataFrame, cells: pd.DataFrame) -> list[Section]:
-    """Those that have rows."""
-    # The return of a sparse goal is its success.
-    says_more = (cells["return"] - cells["success"]).abs().fillna(1) > 1e-9
+    """Make the tables of a report.
+
+    Args:
+        runs: As `gather` gives them.
+        cells: Their means, as `summarise` gives them.
+
+    Returns:
+        The tables that have rows.
+    """
+    says_more = [not return_repeats_success(cell) for cell in cells.to_dict("records")]
     found = [
         _scores("success", cells),
         _scores("return", cells[says_more]),
@@ -44,6 +51,14 @@ def sections(runs: pd.DataFrame, cells: pd.DataFrame) -> list[Section]:
 
 
 def held_out_section(held_out: Mapping[str, Mapping[str, Any]]) -> Section:
+    """Make the table of a fitted model's errors.
+
+    Args:
+        held_out: For each factor, its metric, error and baseline.
+
+    Returns:
+        The table.
+    """
     rows = [
         [name, row["metric"], number(row["error"]), number(row["baseline"])] for name, row in held_out.items()
     ]
@@ -73,7 +88,10 @@ def _means(cells: pd.DataFrame, headings: dict[str, str]) -> Rows:
 
 def _estimate(cell: Mapping[str, Any], name: str) -> str:
     mean, low, high = (measured(name, cell[name + end]) for end in ("", "_low", "_high"))
-    return "-" if isnan(cell[name]) else mean if isnan(cell[f"{name}_low"]) else f"{mean} [{low}, {high}]"
+    if isnan(cell[name]):
+        return "-"
+    text, count = mean if isnan(cell[f"{name}_low"]) else f"{mean} [{low}, {high}]", cell[f"{name}_seeds"]
+    return text if count == cell["seeds"] else f"{text} ({count} of {cell['seeds']} seeds)"
 
 
 def _target(cells: pd.DataFrame) -> Section:

@@ -11,7 +11,14 @@ SHIFTED_SPLITS = ("spurious", "composition")
 
 
 def bootstrap(values: np.ndarray) -> np.ndarray:
-    """The mean over axis 0, then the ends of its 95% percentile interval, which are NaN for one seed."""
+    """Estimate a mean over seeds with its 95% percentile bootstrap interval.
+
+    Args:
+        values: An array with a seed in each row.
+
+    Returns:
+        The mean and the interval's two ends, stacked. The ends are NaN for one seed.
+    """
     seeds, mean = len(values), values.mean(axis=0)
     if seeds == 1:
         return np.array([mean, mean * np.nan, mean * np.nan])
@@ -22,23 +29,39 @@ def bootstrap(values: np.ndarray) -> np.ndarray:
 
 
 def summarise(runs: pd.DataFrame) -> pd.DataFrame:
-    """A row for each cell. A measure has three columns: NAME, NAME_low and NAME_high."""
+    """Average the finished runs of each environment, split and method.
+
+    Args:
+        runs: As `gather` gives them.
+
+    Returns:
+        A row for each such cell. A measure has the columns NAME, NAME_low, NAME_high and NAME_seeds.
+    """
     gaps = {f"{name}_gap": runs[f"{name}_train"] - runs[name] for name in ("success", "return")}
     names, rows = [*MEASURES, *gaps], []
     for cell, part in runs.assign(**gaps).groupby(CELL, sort=False):
         finished = part[part["status"] == "finished"].sort_values("seed")
         row = dict(zip(CELL, cell, strict=True)) | {"seeds": len(finished), "planned_seeds": len(part)}
         row["failed_seeds"] = " ".join(map(str, part["seed"][part["status"] == "failed"]))
+        counts = {}
         for name in names:
             values = finished[name].dropna().to_numpy()
             estimate = bootstrap(values) if len(values) else [np.nan] * 3
             row |= dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
-        rows.append(row)
+            counts[f"{name}_seeds"] = len(values)  # a run that diverged has no return
+        rows.append(row | counts)
     return pd.DataFrame(rows)
 
 
 def against_rivals(cells: pd.DataFrame) -> list[tuple[str, str, float, str, float, bool]]:
-    """Rows of env, split, grader's failure rate, the best rival, its rate, and the verdict."""
+    """Judge whether grader fails at most half as often as its best non-causal rival.
+
+    Args:
+        cells: As `summarise` gives them.
+
+    Returns:
+        For each shifted split: env, split, grader's failure rate, the best rival, its rate, and the verdict.
+    """
     verdicts = []
     shifted = cells[cells["split"].isin(SHIFTED_SPLITS)].dropna(subset="success")
     for (env, split), part in shifted.groupby(["env", "split"], sort=False):

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from grader.files import write_atomically
+from grader.files import write_atomically, write_table
 from grader.reports import formats
 from grader.reports.folder import Curve, read_curves, read_summary
+from grader.reports.measures import return_repeats_success
 from grader.reports.page import COLOURS, embed_figure, new_chart, render, scale_chart
 from grader.reports.results import gather
 from grader.reports.run import write_run_report
@@ -26,7 +27,15 @@ CURVES = {
 
 
 def write_report(path: Path, out: Path) -> dict[str, str]:
-    """Write the report of a run, a sweep or a results table into `out`; return its text in each format."""
+    """Write a report's page, and its tables in every format.
+
+    Args:
+        path: A run, a sweep, a folder of runs or a results table.
+        out: The folder to write to.
+
+    Returns:
+        The text in each format: terminal, markdown, latex and csv.
+    """
     runs = gather(path)
     cells = summarise(runs)
     tables, is_run = sections(runs, cells), (path / "summary.json").exists()
@@ -42,7 +51,7 @@ def write_report(path: Path, out: Path) -> dict[str, str]:
     }
     out.mkdir(parents=True, exist_ok=True)
     for name, file in FILES.items():
-        write_atomically(out / file, texts[name])
+        write_table(out / file, texts[name])
     if is_run:
         write_run_report(path, out=out)
     else:
@@ -61,7 +70,7 @@ def _page(root: Path, runs: pd.DataFrame, tables: list[Section]) -> str:
         }
         measured = {key for curves in seeds.values() for curve in curves for key in curve}
         repeated = set() if split else {"success_train"}
-        repeated |= {"return"} if part["return"].equals(part["success"]) else set()
+        repeated |= {"return"} if all(map(return_repeats_success, part.to_dict("records"))) else set()
         keys = [key for key in CURVES if key in measured - repeated]
         if "discovery_seconds" in measured:  # an exploration is judged by its model first
             keys.sort(key=lambda key: key not in ("prediction_error", "shd"))
@@ -93,7 +102,15 @@ def _chart(key: str, seeds: dict[str, list[dict[str, Curve]]], colours: dict[str
 
 
 def mean_curve(curves: list[Curve], most: int = 60) -> tuple[np.ndarray, np.ndarray]:
-    """The steps that every seed's curve spans, and `bootstrap` of the curves there."""
+    """Average the curves of several seeds.
+
+    Args:
+        curves: The steps and values of each.
+        most: The most points to return.
+
+    Returns:
+        The steps that every curve spans, and `bootstrap` of the curves there.
+    """
     steps = np.unique(np.concatenate([x for x, _ in curves]))
     steps = steps[(steps >= max(x[0] for x, _ in curves)) & (steps <= min(x[-1] for x, _ in curves))]
     if len(steps) > most:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from grader.config import Config, refuse_other_run
 from grader.errors import InputError
-from grader.files import write_atomically
+from grader.files import write_atomically, write_table
 from grader.graph import Graph
 from grader.runs import checkpoint
 
@@ -64,7 +64,7 @@ class RunFolder:
         )
         table.writeheader()
         table.writerows(history)
-        write_atomically(self.path / "metrics.csv", text.getvalue())
+        write_table(self.path / "metrics.csv", text.getvalue())
         if graph is not None:
             graph.save(self.path / "graph.json")
         if graphs := snapshot["progress"].get("graphs"):

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BeforeValidator, Field
 
-from grader.config import Config, mode_of, resolve, splits_of
+from grader.config import Config, mode_of, parse_yaml, resolve, splits_of
 from grader.errors import InputError, unknown
 from grader.settings import Settings
 
@@ -37,6 +37,8 @@ Labelled = Annotated[dict[str, dict[str, Any]], BeforeValidator(_labelled), Fiel
 
 
 class Grid(Settings):
+    """The keys of a grid file."""
+
     envs: Labelled
     """Each is a preset, a YAML file or an id; or a label whose settings name one under `task`."""
     splits: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] | None = None
@@ -50,6 +52,8 @@ class Grid(Settings):
 
 @dataclass(frozen=True)
 class Run:
+    """One combination of a grid, with its config checked."""
+
     env: str  # labels, as tables show them
     method: str
     source: str  # with `overrides`, what `grader.train` takes
@@ -58,18 +62,29 @@ class Run:
 
     @property
     def name(self) -> str:
-        """Of its folder."""
+        """The name of its folder."""
         parts = filter(None, [self.env, self.config.split, self.method, f"seed{self.config.seed}"])
         return "_".join(re.sub(r"[^\w.]+", "-", part).strip("-.") for part in parts)
 
     @property
     def labels(self) -> dict[str, Any]:
+        """The cells that tell its row of `results.csv` from the others."""
         split, seed = self.config.split or "", self.config.seed
         return {"env": self.env, "split": split, "method": self.method, "seed": seed, "folder": self.name}
 
 
 def make_grid(sources: Sequence[str], splits: str | None, methods: str | None, seeds: str | None) -> Grid:
-    """From environments' names or one grid file. The other arguments, where given, replace the file's."""
+    """Make a grid from the command line. Splits, methods and seeds, where given, replace a grid file's.
+
+    Args:
+        sources: Presets, YAML files or Gymnasium ids; or one grid file.
+        splits: Names between commas.
+        methods: Methods, or a grid file's labels, between commas.
+        seeds: What `parse_seeds` takes.
+
+    Returns:
+        The grid.
+    """
     names = [name for source in sources for name in ([source] if Path(source).is_file() else _listed(source))]
     files = list(filter(None, map(_read_grid_file, names)))
     if files and len(names) > 1:
@@ -85,7 +100,15 @@ def make_grid(sources: Sequence[str], splits: str | None, methods: str | None, s
 
 
 def expand(grid: Grid, overrides: Mapping[str, Any]) -> tuple[list[Run], list[str]]:
-    """Every run, its config checked, and a note for each split that an environment lacks."""
+    """List a grid's runs, and check the config of each.
+
+    Args:
+        grid: What to go over.
+        overrides: Settings for every run, which win over the grid's.
+
+    Returns:
+        The runs, and a note for each split that an environment lacks.
+    """
     runs, notes, offered = [], [], set(USUAL_SPLITS)
     methods = [variant.get("method", label) for label, variant in (grid.methods or {}).items()]
     if mode_of(methods) == "explore":  # so `random` and `oracle` explore too
@@ -130,7 +153,14 @@ def _splits(
 
 
 def parse_seeds(seeds: Any) -> list[int]:
-    """5 means 0 to 4. Lists and ranges name the seeds themselves: "3,", "0,2,7", "10-14" or [3]."""
+    """Read a count, a list or a range of seeds.
+
+    Args:
+        seeds: 5 means 0 to 4. Lists and ranges name the seeds themselves: "3,", "0,2,7", "10-14" or [3].
+
+    Returns:
+        Each seed once, in the given order.
+    """
     text = ",".join(map(str, [*seeds, ""])) if isinstance(seeds, list) else str(seeds).strip()
     items = [re.fullmatch(r"(\d+)(?:(?:-|\.\.)(\d+))?", item) for item in _listed(text)]
     spans = [(int(item[1]), int(item[2] or item[1])) for item in items if item]
@@ -148,10 +178,22 @@ def _read_grid_file(name: str) -> Grid | None:
     if not name.lower().endswith((".yaml", ".yml")):
         return None
     try:
-        values = yaml.safe_load(Path(name).read_bytes())
+        values = parse_yaml(text := Path(name).read_bytes())
+        _refuse_repeats(yaml.compose(text, yaml.SafeLoader), name, set())
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"cannot read {name}: {getattr(error, 'strerror', error)}") from error
     return Grid.parse(values) if isinstance(values, dict) and "envs" in values else None
+
+
+def _refuse_repeats(node: yaml.Node | None, name: str, seen: set[int]) -> None:
+    """YAML keeps the last of two equal keys, so a variant or an environment would vanish."""
+    if isinstance(node, yaml.MappingNode) and id(node) not in seen:
+        seen.add(id(node))
+        keys = [key.value for key, _ in node.value]
+        for at, (key, value) in enumerate(node.value):
+            if key.value in keys[:at] and key.value != "<<":
+                raise InputError(f"{name}, line {key.start_mark.line + 1}: {key.value!r} is there twice")
+            _refuse_repeats(value, name, seen)
 
 
 def _combine(*layers: Mapping[str, Any]) -> dict[str, Any]:

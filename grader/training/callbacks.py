@@ -2,9 +2,12 @@
 
 import signal
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, Trainer
 from tqdm import tqdm
 
@@ -19,7 +22,8 @@ class Save(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
         if monotonic() >= self.next_save:
-            self.on_train_end(trainer, pl_module)
+            with suppress(PermissionError):  # on Windows, a reader holds a file; the next round tries again
+                self.on_train_end(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.is_global_zero:
@@ -33,21 +37,50 @@ class StopOnSignal(Callback):
 
     def __init__(self) -> None:
         self.received = self.agreed = False
+        # submitit sits out SIGTERM, since its own signal follows and queues the job again.
+        handler = signal.getsignal(signal.SIGTERM)
+        self.submitit_handler = (
+            handler if getattr(handler, "__module__", "").startswith("submitit.") else None
+        )
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         # Lightning's own SIGTERM handler would broadcast in the middle of a round. It restores these later.
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, self._receive)
-            signal.signal(signal.SIGTERM, self._receive)
+        self._listen(lambda: None)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
         self.agreed = any(pl_module.ranks.gather(self.received))
         trainer.should_stop |= self.agreed
 
-    def _receive(self, number: int, frame: object) -> None:
-        if self.received and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        self.received = True
+    @contextmanager
+    def listening(self, react: Callable[[], None]) -> Iterator[None]:
+        """Take the signals in a process that only waits for the training ones."""
+        previous = self._listen(react)
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _listen(self, react: Callable[[], None]) -> dict[int, Any]:
+        """Returns the handlers that were replaced."""
+
+        def receive(number: int, frame: object) -> None:
+            if self.received and number == signal.SIGINT:
+                raise KeyboardInterrupt
+            self.received = True
+            react()
+
+        if threading.current_thread() is not threading.main_thread():
+            return {}
+        handlers = {signal.SIGINT: receive, signal.SIGTERM: self.submitit_handler or receive}
+        return {number: signal.signal(number, handler) for number, handler in handlers.items()}
+
+
+class KeepThreads(Callback):
+    """Lightning's launchers share all cores among the ranks, whatever `threads` says."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        torch.set_num_threads(pl_module.config.threads)
 
 
 class Progress(Callback):

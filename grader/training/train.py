@@ -6,18 +6,21 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning import Callback
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from grader.acting.rewards import RewardFunction
 from grader.acting.streams import global_streams
 from grader.agent import Agent
+from grader.errors import InputError
 from grader.runs.folder import RunFolder
-from grader.runs.summary import summarise
 from grader.seeds import derive
 from grader.threads import torch_threads
 from grader.training.assemble import EnvSource, assemble, configure, meet
-from grader.training.callbacks import Progress, Save, StopOnSignal
+from grader.training.callbacks import KeepThreads, Progress, Save, StopOnSignal
+from grader.training.descent import Stepping
 from grader.training.learner import Learner
+from grader.training.relay import final_snapshot, fit_in_children, starts_children
 from grader.training.scoring import film
 from grader.training.trainer import make_trainer, quiet_lightning
 
@@ -57,9 +60,11 @@ def explore(env: EnvSource, **arguments: Any) -> Agent:
 def run(learner: Learner, out: str | Path | None, callbacks: Sequence[Callback], progress: bool) -> Agent:
     agent, config = learner.agent, learner.config
     folder, stop = None if out is None else RunFolder(out), StopOnSignal()
-    ours = [stop, *([Progress()] if progress else []), *([Save(folder)] if folder else [])]
+    ours = [stop, KeepThreads(), *([Progress()] if progress else []), *([Save(folder)] if folder else [])]
     with quiet_lightning(), torch_threads(config.threads), ExitStack() as stack:
         trainer = make_trainer(config.trainer, folder.path if folder else None, [*callbacks, *ours])
+        if config.method == "model-free" and Stepping.of(trainer) != Stepping():
+            raise InputError("the model-free method takes its own steps, and neither clips nor accumulates")
         leads = trainer.is_global_zero
 
         def say(text: str) -> None:
@@ -76,14 +81,25 @@ def run(learner: Learner, out: str | Path | None, callbacks: Sequence[Callback],
             say(f"Resuming {folder.path} after round {len(learner.history)} of {learner.schedule.rounds}.")
         say(f"Factors:\n{agent.task.declared.describe()}")
         stack.callback(learner.teardown)
-        trainer.fit(learner)
-        if not learner.finished:
+        snapshot = _fit(trainer, learner, stop)
+        if snapshot is None:
             if stop.agreed:
                 raise KeyboardInterrupt("stopped; the same command resumes the run" if folder else "stopped")
             return agent  # a callback stopped it, and the run can still be resumed
-        agent.summary = summarise(config, learner.history) | learner.findings()
         if folder and leads:
-            folder.save(learner.snapshot(), agent.graph if agent.fitted else None)
+            folder.save(snapshot, agent.graph if agent.fitted else None)
             frames = film(agent, learner.make) if learner.make and not agent.aimless else []
             folder.finish(agent.summary, learner.truth, frames)
     return agent
+
+
+def _fit(trainer: Trainer, learner: Learner, stop: StopOnSignal) -> dict[str, Any] | None:
+    """The last snapshot, with its summary; None if the run stopped before its end."""
+    if starts_children(trainer):
+        snapshot = fit_in_children(trainer, learner, stop)
+        return snapshot if learner.finished else None
+    try:
+        trainer.fit(learner)
+    except SIGTERMException:  # it came before our handler was in place, and would exit with status 0
+        stop.agreed = True
+    return final_snapshot(learner) if learner.finished else None

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import warnings
+from importlib.util import find_spec
 
 import gymnasium
 import numpy as np
@@ -155,10 +156,12 @@ def test_a_bad_option_gets_one_clear_line(name, options, message):
 
 
 def test_imports_are_light_and_silent():
+    needs = {"grader/Stack-v0": "pybullet", "grader/Traffic-v0": "libsumo"}
+    installed = [name for name in IDS if find_spec(needs.get(name, "gymnasium"))]
     script = f"""
 import sys, gymnasium, grader
 assert not {{"minigrid", "pybullet", "PIL"}} & set(sys.modules)
-for name in {IDS}:
+for name in {installed}:
     env = gymnasium.make(name, render_mode="rgb_array")
     env.reset()
     env.step(0 * env.action_space.sample())

@@ -75,6 +75,7 @@ def test_interleaved_towers_match_their_solo_runs_to_the_last_bit():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_is_flat_over_a_thousand_resets_and_many_environments():
+    physics()  # skips where there is no PyBullet
     script = """
 from pathlib import Path
 from grader.environments.stack import Stack

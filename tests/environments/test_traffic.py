@@ -79,6 +79,7 @@ def test_memory_is_flat_over_1000_resets(env):
     assert megabytes_after(1000) < before + 5
 
 
+@pytest.mark.posix
 def test_sumo_ends_on_close_and_restarts_after_a_crash():
     with Traffic() as env:
         env.reset()
@@ -94,6 +95,7 @@ def test_sumo_ends_on_close_and_restarts_after_a_crash():
 
 
 def test_sumo_does_not_outlive_a_killed_parent():
+    Traffic().close()  # skips where there is no SUMO
     script = """
 import os, gymnasium, grader
 env = gymnasium.make("grader/Traffic-v0")

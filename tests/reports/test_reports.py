@@ -11,6 +11,7 @@ from scipy import stats
 
 from grader.cli import main
 from grader.graph import Graph
+from grader.reports.measures import return_repeats_success
 from grader.reports.results import result_row, write_results
 from grader.reports.run import write_run_report
 from grader.reports.statistics import bootstrap
@@ -53,7 +54,7 @@ def test_a_run_page_is_whole_self_contained_and_needs_no_torch(tmp_path):
         "import sys, grader.cli; grader.cli.main(['report', sys.argv[1]]); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True, capture_output=True)
-    page = (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text("utf-8")
     assert re.findall(r'alt="([^"]+)" src="data:image/', page) == [
         *["Success", "Graph", "KL of the graph from its prior"],
         *["Learned graph", "True graph", "An animated test episode"],
@@ -64,14 +65,14 @@ def test_a_run_page_is_whole_self_contained_and_needs_no_torch(tmp_path):
     assert "<b>x</b>" not in page
     assert "None" not in re.sub(r'src="[^"]*"', "", page)
     write_run_report(tmp_path)
-    assert (tmp_path / "report.html").read_text() == page
+    assert (tmp_path / "report.html").read_text("utf-8") == page
 
 
 def test_a_fit_has_held_out_errors(tmp_path, capsys):
     held_out = {"x": {"metric": "rmse", "error": 0.0123, "baseline": 4.5}}
     (tmp_path / "summary.json").write_text(json.dumps({"env": None, "rows": 1200, "held_out": held_out}))
     assert "x rmse 0.0123 4.5" in report(capsys, tmp_path)
-    assert all(text in (tmp_path / "report.html").read_text() for text in ("0.0123", "1,200"))
+    assert all(text in (tmp_path / "report.html").read_text("utf-8") for text in ("0.0123", "1,200"))
 
 
 def test_intervals_are_over_seeds_and_a_failed_seed_is_listed(tmp_path, capsys):
@@ -82,7 +83,7 @@ def test_intervals_are_over_seeds_and_a_failed_seed_is_listed(tmp_path, capsys):
     assert "unlock iid grader 2 failed out of memory" in printed
     cell = pd.read_csv(tmp_path / "report.csv").iloc[0]
     assert (cell["success"], cell["shd"], cell["seeds"], cell["failed_seeds"]) == (0.6, 2, 4, 2)
-    assert (tmp_path / "report.html").read_text().count("<img") == 2
+    assert (tmp_path / "report.html").read_text("utf-8").count("<img") == 2
 
     alone = tmp_path / "elsewhere" / "results.csv"
     alone.parent.mkdir()
@@ -138,13 +139,36 @@ def test_loose_runs_with_other_settings_are_not_pooled_as_seeds(tmp_path, capsys
     assert "e steps=99 - grader 1 0.99" in printed
 
 
+def test_a_run_that_died_or_lacks_a_measure_is_not_hidden_in_a_mean(tmp_path, capsys):
+    for seed, value in enumerate([5.0, float("nan"), 5.0]):
+        write_run(tmp_path / str(seed), env="e", method="grader", seed=seed, **{"return": value})
+        (tmp_path / f"{seed}/config.yaml").write_text(f"task: e\nseed: {seed}")
+    (tmp_path / "2/summary.json").rename(tmp_path / "2/last.ckpt")
+    printed = report(capsys, tmp_path)
+    assert "e - grader 2 of 3 5 (1 of 2 seeds)" in printed
+    assert "e - grader 2 unfinished" in printed
+
+
+@pytest.mark.parametrize(
+    ("measures", "repeats"),
+    [
+        ({"return": 0.5, "success": 0.5, "return_train": None}, True),
+        ({"return": 0.967, "success": 1.0}, False),
+        ({"return": 0.0, "success": 0.0, "return_train": 0.9, "success_train": 1.0}, False),
+        ({"return": 3.0, "success": float("nan")}, False),
+    ],
+)
+def test_whether_the_return_repeats_the_success(measures, repeats):
+    assert return_repeats_success(measures) is repeats
+
+
 def test_labels_stay_text_in_every_format(tmp_path, capsys):
     write_sweep(tmp_path, {("<b>x</b>|", "a_b%", "=1+1"): [0.5]})
     assert "<b>x</b>| a_b% =1+1" in report(capsys, tmp_path)
     assert r"| \<b\>x\</b\>\| | a\_b% | =1+1 |" in report(capsys, tmp_path, "--format", "markdown")
-    assert r"/b\textgreater{}\textbar{} & a\_b\% & =1+1" in (tmp_path / "report.tex").read_text()
-    assert "<b>x</b>" not in (tmp_path / "report.html").read_text()
-    assert all(",'=1+1," in (tmp_path / name).read_text() for name in ("report.csv", "results.csv"))
+    assert r"/b\textgreater{}\textbar{} & a\_b\% & =1+1" in (tmp_path / "report.tex").read_text("utf-8")
+    assert "<b>x</b>" not in (tmp_path / "report.html").read_text("utf-8")
+    assert all(",'=1+1," in (tmp_path / name).read_text("utf-8") for name in ("report.csv", "results.csv"))
 
 
 @pytest.mark.parametrize(

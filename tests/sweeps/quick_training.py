@@ -18,7 +18,13 @@ def train(env, out, progress, **overrides):
     if fault == "raise":
         raise RuntimeError("the simulator\nexploded")
     if fault == "crash":
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)
     if fault == "hang":
-        time.sleep(600)
+        asked = []
+        signal.signal(signal.SIGTERM, lambda *_: asked.append(True))
+        (out / "training").touch()
+        while not asked:
+            time.sleep(0.01)
+        (out / "saved").touch()
+        raise KeyboardInterrupt
     (out / "summary.json").write_text(json.dumps({"success": config.seed / 10, "train_seconds": 1.5}))

@@ -108,3 +108,11 @@ def test_an_environment_may_shift_its_seeds(tmp_path):
 @pytest.mark.parametrize(("rival", "mode"), [("causal", "explore"), ("grader", "train")])
 def test_random_does_what_the_other_methods_do(rival, mode):
     assert {run.config.mode for run in runs_of("unlock", methods=f"{rival},random")[0]} == {mode}
+
+
+def test_a_grid_file_reads_numbers_as_a_config_does_and_loses_no_repeated_key(grid_file):
+    grid_file.write_text("envs: {Pendulum-v1: {env.g: 1e1}}")
+    assert runs_of(grid_file)[0][0].config.env == {"g": 10.0}
+    grid_file.write_text("envs:\n  unlock: {steps: 1}\n  unlock: {steps: 2}")
+    with pytest.raises(InputError, match="line 3: 'unlock' is there twice"):
+        runs_of(grid_file)

@@ -1,0 +1,84 @@
+"""Training in child processes, as under `ddp_spawn` and in notebooks.
+
+Lightning hands back only a `state_dict`, which lacks the graph, the replay and the progress.
+"""
+
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from torch.multiprocessing import ProcessRaisedException
+
+from grader.errors import InputError
+from grader.runs import checkpoint
+from grader.runs.summary import summarise
+from grader.training.callbacks import StopOnSignal
+
+
+def starts_children(trainer: Trainer) -> bool:
+    """Whether `trainer.fit` leaves all the training to other processes."""
+    return _start_method(trainer) != "popen"
+
+
+def final_snapshot(learner: Any) -> dict[str, Any]:
+    """The learner's snapshot, with its summary if it has finished."""
+    if learner.finished:
+        learner.agent.summary = summarise(learner.config, learner.history) | learner.findings()
+    return learner.snapshot()
+
+
+def fit_in_children(trainer: Trainer, learner: Any, stop: StopOnSignal) -> dict[str, Any]:
+    """Fit, then bring `learner` and `stop` to where the children ended, and return that snapshot."""
+    if _start_method(trainer) != "fork":
+        try:
+            pickle.dumps((learner, trainer.callbacks))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InputError(
+                "this trainer.strategy sends the environment, the reward and the callbacks to new processes, "
+                f"so define them at the top level of a module, or use ddp: {error}"
+            ) from error
+    with TemporaryDirectory() as name:
+        relay = Relay(Path(name), stop)
+        trainer.callbacks.insert(0, relay)  # before `stop` asks the ranks
+        with relay.forwarding():
+            trainer.fit(learner)
+        snapshot, stop.agreed = checkpoint.read(relay.folder), relay.stopped.exists()
+    learner.restore(snapshot)
+    return snapshot
+
+
+class Relay(Callback):
+    """Through files, it takes a request to stop to the children, and brings back their result."""
+
+    def __init__(self, folder: Path, stop: StopOnSignal) -> None:
+        self.folder, self.stop = folder, stop
+        self.asked, self.stopped = folder / "asked", folder / "stopped"
+
+    @contextmanager
+    def forwarding(self) -> Iterator[None]:
+        """In the parent, for as long as the children run."""
+        try:
+            with self.stop.listening(self.asked.touch):
+                yield
+        except ProcessRaisedException as error:  # it holds only the text of the child's traceback
+            kind, _, message = str(error).strip().rpartition("\n")[2].partition(": ")
+            if kind == f"{InputError.__module__}.{InputError.__name__}":
+                raise InputError(message) from None
+            raise
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        self.stop.received |= self.asked.exists()
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.local_rank == 0:
+            checkpoint.write(self.folder, final_snapshot(pl_module))
+            if self.stop.agreed:
+                self.stopped.touch()
+
+
+def _start_method(trainer: Trainer) -> str:
+    return getattr(trainer.strategy, "_start_method", "popen")
