@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -39,15 +40,19 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 
 def from_csv(path: Path) -> pd.DataFrame:
-    """Read what `to_csv` wrote.
+    """Read what `to_csv` wrote, also after a spreadsheet has saved it again.
 
     Args:
         path: The file.
 
     Returns:
-        The table, with every cell as text.
+        The table, with every cell as text and without its empty rows.
     """
-    return pd.read_csv(path, dtype=str, keep_default_na=False).replace(f"^'(?={FORMULA})", "", regex=True)
+    options: dict[str, Any] = {"sep": None, "engine": "python", "skipinitialspace": True, "index_col": False}
+    table = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig", **options).fillna("")
+    table = table.rename(columns=lambda name: name.strip().lower().replace(" ", "_"))
+    table = table.replace(f"^'(?={FORMULA})", "", regex=True).map(str.strip)
+    return table[(table != "").any(axis=1)]
 
 
 def to_terminal(rows: Rows) -> str:

@@ -1,8 +1,12 @@
 """`results.csv`: a row for each run of a sweep."""
 
+import csv
 from collections.abc import Iterable, Mapping
+from functools import partial
+from math import inf, nan
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -87,14 +91,17 @@ def read_results(path: Path) -> list[Row]:
         table = from_csv(latest(path))
         table = table.assign(**{name: "" for name in OF_EXPLORING if name not in table})
         if missing := [name for name in COLUMNS if name not in table]:
-            raise ValueError(f"no column {missing[0]!r} lies between the commas of its first row")
+            raise ValueError(f"its first row names no column {missing[0]!r}")
         if strange := set(table["status"]) - {"finished", "failed", "unfinished"}:
             raise ValueError(f"a row has the status {min(strange)!r}")
-        numbers = {key: pd.to_numeric(table[key]) for key in MEASURES}
-        numbers["seed"] = pd.to_numeric(table["seed"]).astype(int)
-    except ValueError as error:
+        numbers = {key: _numbers(table[key]) for key in (*MEASURES, "seed")}
+        if not (numbers["seed"] % 1 == 0).all():
+            raise ValueError("a seed is no whole number")
+        numbers["seed"] = numbers["seed"].astype(int)
+        labels = {key: table[key].map(partial(normalize, "NFC")) for key in CELL}
+    except (ValueError, csv.Error) as error:
         raise InputError(f"{path} is not a results table as `grader sweep` writes it: {error}") from error
-    return table.assign(**numbers).to_dict("records")
+    return table.assign(**numbers, **labels).to_dict("records")
 
 
 def gather(path: Path) -> pd.DataFrame:
@@ -122,6 +129,14 @@ def gather(path: Path) -> pd.DataFrame:
                 f"{first} and {second} share env, split, method and seed; report them one by one"
             )
     return runs
+
+
+def _numbers(column: pd.Series) -> pd.Series:
+    """As in a summary, what is not finite counts as not measured."""
+    numbers = pd.to_numeric(column, errors="coerce")
+    for row, text in column[numbers.isna() & ~column.str.lower().isin(["", "nan"])].items():
+        raise ValueError(f"{column.name} is {text!r} in row {row + 2}; write a plain number, such as -1234.5")
+    return numbers.replace([inf, -inf], nan)
 
 
 def _labels_in_config(path: Path) -> Row:

@@ -91,6 +91,18 @@ def test_intervals_are_over_seeds_and_a_failed_seed_is_listed(tmp_path, capsys):
     assert report(capsys, alone) == printed
 
 
+def test_a_table_that_a_spreadsheet_saved_again_reads_the_same_or_names_the_cell(tmp_path, capsys):
+    write_sweep(tmp_path, {("unlock", "iid", "grader"): [1.0, 0.25]})
+    printed, text = report(capsys, table := tmp_path / "results.csv"), table.read_text("utf-8")
+    text = text.replace(",", ";").replace("env;", "Env ;").replace("unlock", " unlock ", 1) + ";;;\n"
+    table.write_text(text, "utf-8-sig", newline="\r\n")
+    assert report(capsys, table) == printed
+    table.write_text(text.replace("0.25", "0,25"))
+    with pytest.raises(SystemExit, match="2"):
+        report(capsys, table)
+    assert "success is '0,25' in row 3" in capsys.readouterr().err
+
+
 def test_bootstrap_agrees_with_scipy_and_repeats():
     values = np.random.default_rng(1).exponential(size=12)
     expected = stats.bootstrap([values], np.mean, method="percentile", random_state=0).confidence_interval
