@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
@@ -40,11 +40,11 @@ class Stepping(Callback):
     batches: int = 1
 
     @staticmethod
-    def of(trainer: Trainer) -> "Stepping":
+    def of(trainer: Any) -> "Stepping":
         return next((each for each in trainer.callbacks if isinstance(each, Stepping)), Stepping())
 
     @staticmethod
-    def take_from(trainer: Trainer) -> None:
+    def take_from(trainer: Any) -> None:
         """Move these settings from the Trainer into one of its callbacks."""
         clip, batches = trainer.gradient_clip_val or 0.0, trainer.accumulate_grad_batches
         if not clip >= 0:

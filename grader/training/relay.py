@@ -31,7 +31,7 @@ def final_snapshot(learner: Any) -> dict[str, Any]:
     return learner.snapshot()
 
 
-def fit_in_children(trainer: Trainer, learner: Any, stop: StopOnSignal) -> dict[str, Any]:
+def fit_in_children(trainer: Any, learner: Any, stop: StopOnSignal) -> dict[str, Any]:
     """Fit, then bring `learner` and `stop` to where the children ended, and return that snapshot."""
     if _start_method(trainer) != "fork":
         try:

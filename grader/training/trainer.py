@@ -57,7 +57,7 @@ def make_trainer(options: Mapping[str, Any], root: Path | None, callbacks: Seque
     adapt(trainer)
     check_launch(trainer)
     # Lightning took it from SLURM_PROCID, which would silence a task that is a run of its own.
-    rank_zero_only.rank = trainer.global_rank
+    rank_zero_only.rank = trainer.global_rank  # type: ignore[attr-defined]
     return trainer
 
 
