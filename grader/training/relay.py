@@ -47,8 +47,15 @@ def fit_in_children(trainer: Any, learner: Any, stop: StopOnSignal) -> dict[str,
         with relay.forwarding():
             trainer.fit(learner)
         snapshot, stop.agreed = checkpoint.read(relay.folder), relay.stopped.exists()
-    learner.restore(snapshot)
+    adopt(learner, snapshot)
     return snapshot
+
+
+def adopt(learner: Any, snapshot: dict[str, Any]) -> None:
+    """Restore what the children have just made. Unlike on a resume, the environment needs no check."""
+    practice, learner.practice = learner.practice, None
+    learner.restore(snapshot)
+    learner.practice = practice
 
 
 class Relay(Callback):
