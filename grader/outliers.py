@@ -101,7 +101,7 @@ def _faulty_readings(
     far, onsets, rows = beyond_gap(jumps), *np.zeros((2, len(order)), dtype=bool)
     undone = np.abs(jumps[:-1] + jumps[1:]) < np.abs(jumps[:-1]) / GAP
     spikes = np.flatnonzero(far[:-1] & far[1:] & undone & (after[order[:-1]] == before[order[1:]]))
-    if 3 * len(spikes) >= far.sum():  # or else jumps are how this column moves
+    if len(np.union1d(spikes, spikes + 1)) >= 0.9 * far.sum():  # or else jumps are how this column moves
         onsets[order[spikes]] = rows[order[spikes]] = rows[order[spikes + 1]] = True
     return rows, onsets
 

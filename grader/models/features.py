@@ -58,7 +58,7 @@ class Features(nn.Module):
             values, centre = columns.index_select(0, source), centres[columns.dtype]
             if self.all_categorical:
                 return (values == centre).float()
-            scaled = ((values - centre) * gain).clamp(-REACH, REACH).float()
+            scaled = ((values - centre) * gain).clamp(-REACH, REACH).to(gain.dtype)
             return torch.where(categorical, values == centre, scaled) if self.any_categorical else scaled
 
         return read

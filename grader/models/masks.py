@@ -1,4 +1,4 @@
-"""Which actions an environment allows in a state, learned from its masks, so that whole plans keep to them."""
+"""Which actions an environment allows in a state, learned from its masks, so that plans keep to them."""
 
 from dataclasses import dataclass, replace
 from typing import Self

@@ -115,6 +115,14 @@ def test_learned_explorers_seek_their_reward(levels):
             actions = rng.integers(3, size=(200, 1))
         paid = np.sign(states[:, 0]) * (actions[:, 0] - bool(levels))
         ends = np.c_[states, 0 * count, 0 * count + 1]
-        fresh = Replay(np.c_[states, actions], ends, states[:, :0], 200 * turn + count, 0 * count, count >= 0)
+        fresh = Replay(
+            np.c_[states, actions],
+            ends,
+            states[:, :0],
+            200 * turn + count,
+            0 * count,
+            count >= 0,
+            states[:, :0] > 0,
+        )
         explorer.learn(replay := Replay.join([replay, fresh]), paid, turn)
     assert rewards.mean() > 0.4
