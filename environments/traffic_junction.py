@@ -25,7 +25,7 @@ class Junction:
     def reset(self, seed: int) -> Reading:
         with TemporaryDirectory() as folder:
             network = Path(folder, "junction.net.xml")
-            network.write_text(network_xml(self.actuated))
+            network.write_text(network_xml(self.actuated), "utf-8")
             sumo.load(["--net-file", str(network), "--seed", str(seed), *OPTIONS.split()])
         for name in APPROACHES:
             sumo.route.add(name, [name, f"{name}_exit"])

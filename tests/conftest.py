@@ -7,6 +7,8 @@ for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
 
 import pytest  # noqa: E402
 
+import grader  # noqa: E402, F401  (registers the grader/... ids, so that any test file runs alone)
+
 # The simulators that have no wheel on some machines, by the extras that install them.
 SIMULATORS = {"stack": "pybullet", "traffic": "libsumo"}
 MISSING = {extra: module for extra, module in SIMULATORS.items() if find_spec(module) is None}
