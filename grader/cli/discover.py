@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from grader.cli.imports import lasting
-from grader.cli.log_options import add_log_arguments, edges_from_arguments, log_from_arguments
+from grader.cli.log_options import (
+    add_log_arguments,
+    describe_dropped,
+    edges_from_arguments,
+    log_from_arguments,
+    log_name,
+)
 from grader.discovery.settings import DiscoverySettings
 from grader.errors import InputError
 from grader.files import write_atomically
@@ -25,8 +31,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_log_arguments(parser)
     group = parser.add_argument_group("discovery")
     for name, field in DiscoverySettings.model_fields.items():
+        choices = "|".join(choice for choice in get_args(field.annotation) if isinstance(choice, str))
         default = ", ".join(
-            filter(None, ["|".join(map(str, get_args(field.annotation))), f"default: {field.default}"])
+            filter(None, [choices, f"default: {field.get_default(call_default_factory=True)}"])
         )
         purpose = f"{field.description} ({default})".replace("%", "%%")
         group.add_argument(f"--{name.replace('_', '-')}", help=purpose)
@@ -39,9 +46,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     given = {name: value for name in DiscoverySettings.model_fields if (value := getattr(arguments, name))}
-    settings, source = DiscoverySettings.parse(given), Path(arguments.source)
-    is_saved = source.suffix == ".json" or (source / "graph.json").exists()
-    out = arguments.out or (None if is_saved else Path("graphs", source.stem))
+    if "options" in given:
+        given["options"] = _parse_options(given["options"])
+    settings, source = DiscoverySettings.parse(given), Path(arguments.sources[0])
+    is_saved = len(arguments.sources) == 1 and (source.suffix == ".json" or (source / "graph.json").exists())
+    out = arguments.out or (None if is_saved else Path("graphs", log_name(arguments)))
     if out:
         _check_free(out, arguments.overwrite)
     if is_saved:
@@ -64,6 +73,17 @@ def run(arguments: Namespace) -> None:
     print(
         f"\nWrote {', '.join(OUTPUTS)} in {out}" if out else "\nNothing was written: --out FOLDER saves this."
     )
+
+
+def _parse_options(text: str) -> object:
+    from yaml import YAMLError
+
+    from grader.config import parse_yaml
+
+    try:
+        return parse_yaml(text)
+    except YAMLError as error:
+        raise InputError(f"--options must be YAML such as '{{depth: 3}}', got {text!r}") from error
 
 
 def _check_free(out: Path, overwrite: bool) -> None:
@@ -98,8 +118,7 @@ def _write(graph: "Graph", out: Path) -> None:
 def _describe_log(log: "Log") -> str:
     data, factors = log.transitions, log.transitions.factors
     lines = [f"Read {len(data):,} transitions in {len(set(data.episodes.tolist())):,} episodes."]
-    if log.dropped:
-        lines.append(f"Dropped {log.dropped:,} transitions that had an empty or infinite value.")
+    lines += describe_dropped(log)
     for role, part in (("state", factors.state), ("action", factors.action)):
         for kind in dict.fromkeys(factor.type for factor in part):
             lines.append(f"  {kind} {role}: {_some([factor.name for factor in part if factor.type == kind])}")
@@ -115,14 +134,17 @@ def _describe_graph(graph: "Graph") -> str:
         notes.setdefault(f"{status} ({note})" if note else status, []).append(f"{cause} -> {effect}")
     if notes:
         lines += ["", *(f"{note}: {_some(edges)}" for note, edges in list(notes.items())[:MAX_NOTES])]
+    if len(notes) > MAX_NOTES:
+        lines.append(f"The edge table has {len(notes) - MAX_NOTES:,} more notes.")
     idle = [name for name, row in zip(graph.causes, graph.mask, strict=True) if not row.any()]
     if actions := [name for name in idle if name not in graph.effects]:
         lines += [
             "",
             f"Nothing depends on {_some(actions)}. If it should, check the episodes and the rows' order.",
         ]
-    if len(notes) > MAX_NOTES:
-        lines.append(f"The edge table has {len(notes) - MAX_NOTES:,} more notes.")
+    if rows := [str(row) for row in graph.info.get("outliers") or ()]:
+        place = f"row {rows[0]}" if len(rows) == 1 else f"rows {_some(rows)}"
+        lines += ["", f"Left out as outliers: the steps from {place}."]
     return "\n".join(lines)
 
 

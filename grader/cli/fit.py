@@ -1,9 +1,17 @@
+"""`grader fit`: a graph and a world model from a log alone."""
+
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
 from grader.cli.imports import lasting
-from grader.cli.log_options import add_log_arguments, edges_from_arguments, log_from_arguments
+from grader.cli.log_options import (
+    add_log_arguments,
+    describe_dropped,
+    edges_from_arguments,
+    log_from_arguments,
+    log_name,
+)
 from grader.cli.train import conclude
 from grader.config import resolve
 
@@ -17,9 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     resolve(None, arguments.settings)  # a mistake is reported before the log is read
     (require, forbid), log = edges_from_arguments(arguments), log_from_arguments(arguments)
-    out = arguments.out or Path("runs") / f"{Path(arguments.source).stem}-fit"
-    if log.dropped:
-        print(f"Dropped {log.dropped:,} steps with an empty or infinite value.")
+    out = arguments.out or Path("runs") / f"{log_name(arguments)}-fit"
+    for sentence in describe_dropped(log):
+        print(sentence)
 
     with lasting():
         from grader.training.fit import fit

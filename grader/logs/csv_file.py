@@ -1,153 +1,99 @@
-"""Delimited text, as programs and spreadsheets write it."""
+"""Delimited text. CleverCSV finds the delimiter, and Arrow splits the rows."""
 
 import csv
 import re
-from collections.abc import Iterable
-from contextlib import suppress
-from io import TextIOWrapper
-from itertools import islice
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.csv
+from clevercsv import Detector
 
-from grader.codec import MAX_LEVELS
 from grader.errors import InputError
-from grader.logs.names import matches
+from grader.logs.header import HEAD_ROWS, find_header
 from grader.logs.options import ReadOptions
-from grader.logs.table import Table, column_names
-from grader.logs.values import GAPS
-
-DELIMITERS = ",;\t|"
-HEADER_LINES, SAMPLE_LINES = 30, 200
-SEPARATORS = {".": ", '", ",": ". '"}  # between thousands, for each decimal mark
-TYPOGRAPHY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
-NUMBER = {
-    mark: re.compile(rf"[-+]?(?=[.,]?\d)([1-9]\d?\d?([{between}]\d\d\d)+|\d*)([{mark}]\d+)?([eE][-+]?\d+)?")
-    for mark, between in SEPARATORS.items()
-}
+from grader.logs.origin import Origin
+from grader.logs.table import LogTable
+from grader.logs.text_file import BLOCK_BYTES, read_text
 
 
-def open_csv(path: Path, options: ReadOptions) -> Table:
-    try:
-        with TextIOWrapper(pyarrow.input_stream(path), encoding=options.encoding) as text:
-            lines = [line.removeprefix("\ufeff") for line in islice(text, SAMPLE_LINES)]
-    except (UnicodeError, LookupError) as error:
-        raise _encoding_error(path, options) from error
-    if not any(map(str.strip, lines)):
-        raise InputError(f"{path} is empty")
-    delimiter, start, header = _find_header(lines, column_names(options))
-    if not lines[start + 1 :]:
-        raise InputError(f"{path} has no rows under its header")
-    sample = csv.reader(lines[start + 1 :], delimiter=delimiter)
-    decimal = options.decimal or _find_decimal(sample, delimiter)
-    data, numbers = _read_rows(path, options, start + 1, len(header), delimiter, decimal)
+def open_csv(path: Path, options: ReadOptions) -> LogTable:
+    """The table in the delimited text file at `path`, read as `options` say."""
+    data = read_text(path, options.encoding)
+    delimiter = _delimiter(data)
+    if delimiter == " ":  # columns are aligned with runs of spaces
+        data = b"\n".join(b" ".join(line.split()) for line in data.splitlines())
+    lines = _head(data)
+    text = (line.decode(errors="ignore").removeprefix("# ") for line in lines)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    head, ends = zip(*((cells, reader.line_num) for cells in reader), strict=True)
+    header, start = find_header(head, options, path.name)
+    body = pyarrow.py_buffer(data)[sum(map(len, lines[: ends[start - 1] if start else 0])) :]
+    table, numbers = _read_rows(body, delimiter, len(header), start, options.drop_bad_rows, path)
+    columns = [pd.Series(pd.arrays.ArrowExtensionArray(column)) for column in table.columns]
+    # Where semicolons part the columns, a point may just as well mark thousands.
+    return LogTable.of_text(header, columns, Origin.of(numbers, path.name), options, delimiter != ";")
 
-    def column(name: str) -> pd.Series:
-        values = data.column(header.index(name))
-        if pyarrow.types.is_binary(values.type):
-            raise _encoding_error(path, options)
-        if pyarrow.types.is_string(values.type):
-            return _respell(values.to_pandas(), decimal)
-        return values.to_pandas(date_as_object=False)
 
-    return Table(header, column, lambda row: f"row {numbers[row]} of {path.name}")
+def _head(data: bytes) -> list[bytes]:
+    return data[:BLOCK_BYTES].splitlines(keepends=True)[:HEAD_ROWS]
+
+
+def _delimiter(data: bytes) -> str:
+    lines = [re.sub(rb" +", b" ", line.strip(b" \r\n")) for line in _head(data) if not line.startswith(b"#")]
+    sample = b"\n".join(line[:1000] for line in lines[:60] if line).decode(errors="ignore")
+    dialect = Detector().detect(sample, delimiters=list(",;\t| "))
+    return (dialect and dialect.delimiter) or ","
 
 
 def _read_rows(
-    path: Path, options: ReadOptions, above: int, width: int, delimiter: str, decimal: str
+    body: pyarrow.Buffer, delimiter: str, width: int, above: int, drop: bool, path: Path
 ) -> tuple[pyarrow.Table, np.ndarray]:
-    """The rows under the first `above` that hold something, and their numbers as a spreadsheet shows them."""
+    """The rows that hold something, as text, and their numbers as a spreadsheet shows them."""
     skipped: list[int] = []
-    ragged: list[str] = []
+    ragged: list[pyarrow.csv.InvalidRow] = []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(f" {delimiter}") and not row.text.startswith("#"):
-            ragged.append(f"row {row.number} has {row.actual_columns} values, but the header has {width}")
-            return "error"
-        skipped.append(row.number)
-        return "skip"
+        skipped.append(row.number - 1)
+        if row.text.strip(f" \t{delimiter}") and not row.text.startswith("#"):
+            ragged.append(row)
+        return "error" if ragged and not drop else "skip"
 
+    names = [str(at) for at in range(width)]
     try:
-        data = pyarrow.csv.read_csv(
-            path,
+        table = pyarrow.csv.read_csv(
+            pyarrow.BufferReader(body),
             # Only on one thread does the reader know row numbers.
-            pyarrow.csv.ReadOptions(
-                use_threads=False,
-                skip_rows=above,
-                column_names=[str(at) for at in range(width)],
-                encoding=options.encoding,
-            ),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=BLOCK_BYTES),
             pyarrow.csv.ParseOptions(
-                delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=on_ragged
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
             ),
-            pyarrow.csv.ConvertOptions(decimal_point=decimal, null_values=[""], strings_can_be_null=True),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pyarrow.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
         )
-    except UnicodeError as error:
-        raise _encoding_error(path, options) from error
     except pyarrow.ArrowInvalid as error:
-        raise InputError(f"{path}: {ragged[0] if ragged else error}") from error
-    filled = np.logical_or.reduce([column.is_valid().to_numpy() for column in data.columns])
-    first = above + 1
-    numbers = np.delete(first + np.arange(len(filled) + len(skipped)), np.array(skipped, int) - first)
-    return (data, numbers) if filled.all() else (data.filter(filled), numbers[filled])
-
-
-def _find_header(lines: list[str], wanted: list[str]) -> tuple[str, int, list[str]]:
-    """The delimiter and the line that give most of the wanted names, and then most words."""
-
-    def score(candidate: tuple[str, int, list[str]]) -> tuple[int, int]:
-        words = [cell for cell in candidate[2] if not re.fullmatch(r"[-+.,\deE]*\d|", cell)]
-        return sum(bool(matches(name, words)) for name in wanted[:20]), len(words)
-
-    candidates = (
-        (delimiter, at, [cell.strip() for cell in cells])
-        for at, line in enumerate(lines[:HEADER_LINES])
-        for delimiter in DELIMITERS
-        for cells in csv.reader([line.removeprefix("# ")], delimiter=delimiter, skipinitialspace=True)
-    )
-    return max(candidates, key=score)
-
-
-def _find_decimal(rows: Iterable[list[str]], delimiter: str) -> str:
-    """Numbers such as 0,5 decide for the whole file; 1,234 alone could be either."""
-    cells = [_plain(cell) for row in rows for cell in row if "," in cell or "." in cell]
-    point, comma = ({cell for cell in cells if NUMBER[mark].fullmatch(cell)} for mark in ".,")
-    unclear = [cell for cell in point & comma if "," in cell or delimiter == ";"]
-    if point == comma and unclear:
+        if not ragged or drop:
+            raise
         raise InputError(
-            f"{min(unclear)!r} could be a decimal or thousands: give the decimal mark with --decimal"
-        )
-    return "," if len(comma) > len(point) else "."
-
-
-def _respell(text: pd.Series, decimal: str) -> pd.Series:
-    """A column that the reader left as text, with each cell read as a number or a Boolean if it can be."""
-    codes, distinct = pd.factorize(text)
-    # Numbers among marks such as NA are common and can be many, so they are read at once.
-    if len(distinct) > MAX_LEVELS and not text.str.contains(SEPARATORS[decimal][0], regex=False).any():
-        with suppress(ValueError):
-            numbers = text.mask(text.str.lower().isin(GAPS)).str.replace(decimal, ".")
-            return pyarrow.array(numbers).cast("float64").to_pandas()
-    digits = str.maketrans(decimal, ".", SEPARATORS[decimal])
-
-    def read(cell: str) -> str | float | None:
-        cell = _plain(cell)
-        if NUMBER[decimal].fullmatch(cell):
-            return int(number) if (number := cell.translate(digits)).lstrip("+-").isdigit() else float(number)
-        return {"true": True, "false": False, "": None}.get(cell.lower(), cell)
-
-    return pd.Series(np.array([*map(read, distinct.tolist()), None], dtype=object)[codes])
-
-
-def _plain(cell: str) -> str:
-    return " ".join(normalize("NFKC", cell).translate(TYPOGRAPHY).split())
-
-
-def _encoding_error(path: Path, options: ReadOptions) -> InputError:
-    return InputError(
-        f"{path} is not {options.encoding} text: name its encoding, as in --encoding cp1252 or utf-16"
-    )
+            f"{path}: row {above + ragged[0].number} has {ragged[0].actual_columns} values, but the header "
+            f"has {width}; correct it, or leave such rows out with --drop-bad-rows (drop_bad_rows=True)"
+        ) from error
+    # For each row of the file, its row in the table. A ragged one becomes empty, so that it is not bridged.
+    places = np.full(len(table) + len(skipped), -1)
+    places[np.delete(np.arange(len(places)), skipped)] = np.arange(len(table))
+    filled = np.logical_or.reduce([column.is_valid().to_numpy() for column in table.columns])
+    if width == 1:  # in a single column, a blank row is a missing value
+        filled = np.logical_or.accumulate(filled[::-1])[::-1]
+    kept = np.append(filled, False)[places]
+    kept[[row.number - 1 for row in ragged]] = True
+    if skipped or not kept.all():
+        table = table.take(pyarrow.array(places[kept], mask=places[kept] < 0))
+    return table, above + 1 + np.flatnonzero(kept)

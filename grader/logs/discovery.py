@@ -25,10 +25,40 @@ def discover(
 ) -> Graph:
     """Find which factors at one step cause which at the next.
 
-    The data are arrays (factors s0, s1, ..., a0, ...), data frames, dicts from name to array, or lists of
-    those with an item for each episode. `states` may also be a whole table, a file or a Minari dataset.
-    `require` and `forbid` hold (cause, effect) names. The other keywords are the fields of `ReadOptions`,
-    such as `types` and `episode`, and of `DiscoverySettings`, such as `method` and `threshold`.
+    Args:
+        states: An array (factors s0, s1, ...), a data frame, a dict from name to array, or a list of those
+            with an item for each episode. It may also be the whole log: a frame or dict, a path, a glob
+            pattern, a list of paths, or a Minari dataset or its id.
+        actions: The actions, in the same forms as the states. Leave them out when `states` is the whole log.
+        next_states: The state after each action, if it was logged. Otherwise it is the episode's next row.
+        seed: The same data and seed give the same graph.
+        require: Edges that are known to be present, as (cause, effect) names.
+        forbid: Edges that are known to be absent. They are not tested.
+        device: Where to compute, such as "cpu" or "cuda".
+        **options: The fields of `DiscoverySettings`, such as `method` and `threshold`, and those below.
+
+    Keyword Args:
+        state: The state's columns in a whole log: "x,v", ["x", "v"], "joint_*" or {"pos": ["x", "y"]}.
+        action: The action's columns, written as for `state`.
+        next_state: The next state's columns, or a template such as "next_{}".
+        episode: The episode ids, as column names or as an array.
+        done: Flags that are true in an episode's last row, as column names or as an array.
+        time: What orders an episode's rows, as a column name or as an array.
+        one_episode: Whether the rows, or those of each file, are one unbroken episode.
+        types: "categorical" or "continuous" for any factor or column; the name "*" stands for the rest.
+        drop_bad_rows: Whether to leave out and count the transitions with a bad value, instead of raising.
+        decimal: A file's decimal mark, "." or ",", where its numbers do not show it.
+        encoding: A text file's encoding, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+        time_format: How the times are written, such as "%d/%m/%Y", where the column does not show it.
+        sheet: A workbook's sheet, if several have the columns.
+        max_columns: The most state and action columns to accept.
+
+    Returns:
+        The graph, with a probability for every candidate edge. Its `info["dropped"]` counts the transitions
+        that were left out.
+
+    Raises:
+        InputError: The log or an option is wrong or ambiguous. The message names the cause and the fix.
     """
     check_names(options, [*READ_OPTIONS, *DiscoverySettings.model_fields])
     reading = {name: options.pop(name) for name in READ_OPTIONS if name in options}
@@ -46,6 +76,19 @@ def graph_of(
     forbid: Iterable[Edge],
     device: str,
 ) -> Graph:
+    """Find the graph of a log that has been read.
+
+    Args:
+        log: What `read_log` gave.
+        settings: The method of discovery and its settings.
+        seed: The same log and seed give the same graph.
+        require: Edges that are known to be present, as (cause, effect) names.
+        forbid: Edges that are known to be absent.
+        device: Where to compute.
+
+    Returns:
+        The graph, with the count of dropped transitions in its `info`.
+    """
     from grader.discovery.search import find_graph  # loads torch, which reading a log does not need
 
     required, forbidden = _pairs(require), _pairs(forbid)

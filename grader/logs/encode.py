@@ -1,8 +1,8 @@
 """From logged steps to checked, numeric transitions and the codecs that explain them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
 from math import inf
 from typing import Any, NamedTuple
@@ -13,22 +13,44 @@ import pandas as pd
 from grader.codec import Codec, Leaf, Tree
 from grader.errors import InputError, unknown
 from grader.factors import Factors
-from grader.logs.episodes import Steps
+from grader.logs.columns import ColumnSet
+from grader.logs.episodes import Steps, hidden_resets, split_episodes
 from grader.logs.options import ReadOptions, check_size
-from grader.logs.sheet import Sheet
+from grader.logs.origin import Origin
 from grader.logs.values import bad_cell_error, bad_cells, settle, tidy
 from grader.transitions import Transitions
+
+Cells = tuple[pd.Series, np.ndarray]  # a tidy column, and its rows that are in use
+MIN_CORRELATION = 0.5
+BAD_VALUE = "had an empty or infinite value"
+MISSING_STEP = "would span a gap in time, where a step was not logged"
+RESET = "had the next episode's start as their next state"
 
 
 @dataclass(frozen=True)
 class Log:
+    """A log's transitions as numbers.
+
+    Attributes:
+        transitions: The states, actions, next states and episode ids.
+        states: Turns a state as it was logged into a row of `transitions`, and back.
+        actions: The same for an action.
+        dropped: How many transitions were left out.
+        rows: The number of each transition's first row in its file, array or episode, as messages give it.
+        reasons: How many transitions were left out for each reason.
+        origin: Words the place of a transition: `origin.describe(0)` may give "row 2 of log.csv".
+    """
+
     transitions: Transitions
     states: Codec
     actions: Codec
-    dropped: int  # transitions left out because a value was empty or infinite
+    dropped: int
+    rows: np.ndarray
+    reasons: dict[str, int]
+    origin: Origin
 
 
-class Column(NamedTuple):
+class ColumnSpec(NamedTuple):
     """A Leaf's entries for one column."""
 
     labels: list[Any]
@@ -38,98 +60,156 @@ class Column(NamedTuple):
 
 
 def encode(steps: Steps, options: ReadOptions) -> Log:
+    """The `steps` as checked numbers, with the types and the rule for bad values that `options` give."""
     states, actions, width = steps.states, steps.actions, len(steps.states.columns)
-    check_size(len(states), width + len(actions.columns))
+    check_size(len(states), total := width + len(actions.columns))
+    if total > options.max_columns:
+        raise InputError(
+            f"the log has {total:,} columns; the limit is {options.max_columns:,}. Name fewer, or raise "
+            "--max-columns (max_columns=) for a method that discovers no graph"
+        )
     state_kinds, action_kinds = _kinds(options.types, states, actions)
-    sheets = [(states, state_kinds), (actions, action_kinds), (steps.next_states, state_kinds)]
-    sheets += [(s, ["categorical" if s.role == "episode" else None] * len(s.columns)) for s in steps.markers]
-    cells = [list(map(tidy, sheet.columns, kinds)) for sheet, kinds in sheets]
-    good = _good_rows([sheet for sheet, _ in sheets], cells, options.drop_bad_rows)
+    parts = [(states, state_kinds), (actions, action_kinds), (steps.next_states, state_kinds)]
+    parts += [(s, ["id" if s.role == "episode" else None] * len(s.columns)) for s in steps.markers]
+    cells = [list(map(tidy, part.columns, kinds)) for part, kinds in parts]
+    good = _good_rows([part for part, _ in parts], cells, options.drop_bad_rows)
     if not len(good):
         reason = "every one has an empty or infinite value" if len(states) else "no row has a successor"
         raise InputError(f"the log has no transitions: {reason}")
 
-    # Filled a column at a time, so laid out that way.
-    inputs, targets = np.empty((width + len(actions.columns), len(good))), np.empty((width, len(good)))
-    now, moves, then = (sheet.take(good).rows for sheet, _ in sheets[:3])
-    found = []
-    for at, (kind, known) in enumerate(zip(state_kinds, _declared(states), strict=True)):
-        values, column = _encode_column([(cells[0][at], now), (cells[2][at], then)], kind, known)
-        inputs[at], targets[at] = values.reshape(2, -1)
-        found.append(column if known else column._replace(low=-inf, high=inf))
-    for at, (kind, known) in enumerate(zip(action_kinds, _declared(actions), strict=True)):
-        inputs[width + at], column = _encode_column([(cells[1][at], moves)], kind, known)
-        found.append(column)
+    reasons = {BAD_VALUE: len(states) - len(good), MISSING_STEP: steps.missing}
+
+    def encode_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[ColumnSpec]]:
+        places = [part.rows[rows] if part.columns else rows for part, _ in parts[:3]]
+        return _encode_columns(
+            cells[:3], places, state_kinds + action_kinds, _declared(states) + _declared(actions)
+        )
+
+    inputs, targets, found = encode_rows(good)
+    episodes = None if steps.episodes is None else steps.episodes[good]
+    if steps.has_next_states:
+        ended = np.zeros(len(good), bool) if steps.ended is None else steps.ended[good]
+        episodes = split_episodes(inputs[:width], targets, episodes, steps.ended is not None)
+        if (resets := hidden_resets(inputs[:width], targets, episodes, ended)).any():
+            good, episodes, reasons[RESET] = good[~resets], episodes[~resets], int(resets.sum())
+            inputs, targets, found = encode_rows(good)
 
     columns = iter(found)
     codecs = Codec(_fill(states.tree, columns), "observation"), Codec(_fill(actions.tree, columns), "action")
-    if steps.episodes is None:
-        episodes = np.cumsum(np.append(False, (targets[:, :-1] != inputs[:width, 1:]).any(axis=0)))
-    else:
-        episodes = steps.episodes[good]
-    inputs = np.ascontiguousarray(inputs.T)
-    transitions = Transitions(Factors.from_codecs(*codecs), inputs, np.ascontiguousarray(targets.T), episodes)
-    return Log(transitions, *codecs, dropped=len(states) - len(good))
+    factors = Factors.from_codecs(*codecs, states.groups)
+    inputs, targets = np.ascontiguousarray(inputs.T), np.ascontiguousarray(targets.T)
+    # Numbered from 0 again, as an episode may have lost all its rows.
+    transitions = Transitions(factors, inputs, targets, pd.factorize(np.asarray(episodes))[0])
+    origin, reasons = states.origin.take(states.rows[good]), {why: n for why, n in reasons.items() if n}
+    return Log(transitions, *codecs, sum(reasons.values()), origin.numbers, reasons, origin)
 
 
-def _kinds(types: Mapping[str, str], *sheets: Sheet) -> list[list[str | None]]:
+def _encode_columns(
+    cells: list[list[pd.Series]],
+    rows: list[np.ndarray],
+    kinds: list[str | None],
+    known: list[ColumnSpec | None],
+) -> tuple[np.ndarray, np.ndarray, list[ColumnSpec]]:
+    """The inputs and the targets, with a row for each column, from states, actions and next states."""
+    states, actions, next_states = (
+        [(column, at) for column in own] for own, at in zip(cells, rows, strict=True)
+    )
+    causes, width, found = states + actions, len(states), []
+    inputs, targets = np.empty((len(causes), len(rows[0]))), np.empty((width, len(rows[0])))
+    for at, cause in enumerate(causes):
+        is_ordered = partial(_is_ordered, at, causes, next_states)
+        values, spec = _encode_column([cause, *next_states[at : at + 1]], kinds[at], known[at], is_ordered)
+        inputs[at] = values[: len(rows[0])]
+        if at < width:
+            targets[at] = values[len(rows[0]) :]
+        found.append(spec if known[at] or at >= width else spec._replace(low=-inf, high=inf))
+    return inputs, targets, found
+
+
+def _is_ordered(at: int, causes: list[Cells], effects: list[Cells]) -> bool:
+    """Whether a column is correlated with any across a step. Counts are; codes in no order are not."""
+    before, after = (
+        pd.DataFrame({i: c.array[rows[:: 1 + len(rows) // 5000]] for i, (c, rows) in enumerate(side)})
+        .select_dtypes(["number", "bool"])
+        .astype(float)
+        for side in (causes, effects)
+    )
+    changes = (after - before).dropna(axis=1)
+    with np.errstate(all="ignore"):  # a constant column has no correlation
+        links = [side.drop(columns=at, errors="ignore").corrwith(before[at]) for side in (after, changes)]
+        if at in after:
+            moved = changes[at] != 0  # a code that merely stays is correlated with itself too
+            links += [before[moved].corrwith(after[at][moved])] if moved.sum() > 2 else []
+            links.append(before.drop(columns=at).corrwith(changes[at]))
+    return bool((pd.concat(links).abs() > MIN_CORRELATION).any())
+
+
+def _kinds(types: Mapping[str, str], *parts: ColumnSet) -> list[list[str | None]]:
     """The declared type of each column: by its own name, else its factor's, else "*"."""
     names = [
         [(str(s.columns[at].name), name, "*") for name, part in s.groups.items() for at in part]
-        for s in sheets
+        for s in parts
     ]
-    known = dict.fromkeys(name for sheet in names for column in sheet for name in column)
+    known = dict.fromkeys(name for part in names for column in part for name in column)
     for name in types:
         if name not in known:
             raise unknown("factor", name, known)
-    return [[next((types[n] for n in column if n in types), None) for column in sheet] for sheet in names]
+    return [[next((types[n] for n in column if n in types), None) for column in part] for part in names]
 
 
-def _good_rows(sheets: list[Sheet], cells: list[list[pd.Series]], drop: bool) -> np.ndarray:
-    spoiled = np.zeros(len(sheets[0]), dtype=bool)
-    for sheet, columns in zip(sheets, cells, strict=True):
-        for logged, column in zip(sheet.columns, columns, strict=True):
-            bad = bad_cells(column)[sheet.rows]
+def _good_rows(parts: list[ColumnSet], cells: list[list[pd.Series]], drop: bool) -> np.ndarray:
+    spoiled = np.zeros(len(parts[0]), dtype=bool)
+    for part, columns in zip(parts, cells, strict=True):
+        for logged, column in zip(part.columns, columns, strict=True):
+            bad = bad_cells(column)[part.rows]
             if bad.any() and not drop:
-                row = sheet.rows[bad].min()
+                row = part.rows[bad].min()
                 raise bad_cell_error(
-                    logged.iloc[row], f"column {logged.name!r} of the {sheet.role}", sheet.locate(row)
+                    logged.iloc[row], f"column {logged.name!r} of the {part.role}", part.origin.describe(row)
                 )
             spoiled |= bad
     return np.flatnonzero(~spoiled)
 
 
-def _declared(sheet: Sheet) -> list[Column | None]:
+def _declared(part: ColumnSet) -> list[ColumnSpec | None]:
     return [
-        Column(labels, leaf.dtype, low, high) if sheet.declared else None
-        for _, leaf in Codec(sheet.tree).leaves
+        ColumnSpec(labels, leaf.dtype, low, high) if part.declared else None
+        for _, leaf in Codec(part.tree).leaves
         for labels, low, high in zip(leaf.labels, leaf.low, leaf.high, strict=True)
     ]
 
 
 def _encode_column(
-    parts: list[tuple[pd.Series, np.ndarray]], kind: str | None, known: Column | None
-) -> tuple[np.ndarray, Column]:
+    parts: list[Cells], kind: str | None, known: ColumnSpec | None, is_ordered: Callable[[], bool]
+) -> tuple[np.ndarray, ColumnSpec]:
     """A state's column comes in two parts, before and after, which must share their labels."""
     name = parts[0][0].name
     pieces = [pd.Series(column.array[rows], name=name, copy=False) for column, rows in parts]
     values = pd.concat(pieces, ignore_index=True)
+    if values.dtype.kind == "O" and not isinstance(values.dtype, pd.CategoricalDtype):
+        values = tidy(values, "categorical")  # each part chose its own spellings
     had_gaps = any(column.hasnans for column, _ in parts)
-    labels, dtype = (known.labels, known.dtype) if known and not kind else settle(values, kind, had_gaps)
+    labels, dtype = (
+        (known.labels, known.dtype)
+        if known and not kind
+        else settle(values, kind, had_gaps, len(parts) == 1, is_ordered)
+    )
     if not labels:
         numbers = values.to_numpy(dtype=float)
         low, high = (known.low, known.high) if known else (float(numbers.min()), float(numbers.max()))
-        return numbers, Column([], dtype, low, high)
+        return numbers, ColumnSpec([], dtype, low, high)
     codes, distinct = pd.factorize(values)
     index = {label: at for at, label in enumerate(labels)}
     try:
         order = np.array([index[value] for value in distinct.tolist()])
     except KeyError as error:
         raise InputError(f"column {name!r} holds {error}, which is outside its space") from error
-    return order[codes], Column(labels, dtype, *((known.low, known.high) if known else (0, len(labels) - 1)))
+    return order[codes], ColumnSpec(
+        labels, dtype, *((known.low, known.high) if known else (0, len(labels) - 1))
+    )
 
 
-def _fill(tree: Tree, columns: Iterator[Column]) -> Tree:
+def _fill(tree: Tree, columns: Iterator[ColumnSpec]) -> Tree:
     if isinstance(tree, dict):
         return {key: _fill(branch, columns) for key, branch in tree.items()}
     if isinstance(tree, tuple):

@@ -1,50 +1,77 @@
 """Pairing each state with its action and its successor, never across a reset."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from grader.errors import InputError
+from grader.logs.columns import ColumnSet, is_episodes, join_episodes
 from grader.logs.options import ReadOptions
-from grader.logs.sheet import Sheet, is_episodes, join_episodes
+from grader.logs.times import missing_steps, read_clock
 from grader.logs.values import bad_cells, tidy
 
 
 @dataclass(frozen=True)
 class Steps:
-    """Row i of each sheet belongs to transition i."""
+    """Row i of each part belongs to transition i."""
 
-    states: Sheet
-    actions: Sheet
-    next_states: Sheet
+    states: ColumnSet
+    actions: ColumnSet
+    next_states: ColumnSet
     episodes: np.ndarray | None  # None where the log does not say
     # Columns that place the rows, such as episode ids: a gap in one spoils the transition too.
-    markers: tuple[Sheet, ...] = ()
+    markers: tuple[ColumnSet, ...] = ()
+    has_next_states: bool = False  # they were logged as such, and are not just the following rows
+    ended: np.ndarray | None = None  # the end flags, where they alone part the episodes of such a log
+    missing: int = 0  # the pairs of rows that were not joined, since a step between them was not logged
+
+
+def join_steps(parts: Sequence[Steps]) -> Steps:
+    """The steps of all `parts`, which share no episode."""
+    if len(parts) == 1:
+        return parts[0]
+    ids = [part.episodes for part in parts if part.episodes is not None]
+    starts = np.cumsum([0, *(own.max(initial=-1) + 1 for own in ids)])
+    flags = [part.ended for part in parts if part.ended is not None]
+    if len({(len(part.markers), part.episodes is None, part.ended is None) for part in parts}) > 1:
+        raise InputError("the files do not all mark their episodes in the same way")
+    return Steps(
+        ColumnSet.join([part.states for part in parts]),
+        ColumnSet.join([part.actions for part in parts]),
+        ColumnSet.join([part.next_states for part in parts]),
+        np.concatenate([own + start for own, start in zip(ids, starts, strict=False)]) if ids else None,
+        tuple(map(ColumnSet.join, zip(*(part.markers for part in parts), strict=True))),
+        parts[0].has_next_states,
+        np.concatenate(flags) if flags else None,
+        sum(part.missing for part in parts),
+    )
 
 
 def pair_arrays(states: Any, actions: Any, next_states: Any, options: ReadOptions) -> Steps:
     """Flat rows, or an item for each episode."""
     marked = any(value is not None for value in (options.episode, options.done, options.time))
     if not is_episodes(states, marked or options.one_episode or next_states is not None):
-        following = None if next_states is None else Sheet.of(next_states, "next states")
-        return pair_rows(Sheet.of(states, "states"), Sheet.of(actions, "actions"), following, options)
+        following = None if next_states is None else ColumnSet.of(next_states, "next states")
+        return pair_rows(ColumnSet.of(states, "states"), ColumnSet.of(actions, "actions"), following, options)
     if marked:
         raise InputError("the states are already split into episodes: leave out episode, done and time")
-    sheet, lengths = join_episodes(states, "states")
+    part, lengths = join_episodes(states, "states")
     moves, counts = (
-        (Sheet.of(None, "actions"), lengths) if actions is None else join_episodes(actions, "actions")
+        (ColumnSet.of(None, "actions"), lengths) if actions is None else join_episodes(actions, "actions")
     )
     if next_states is None:
-        return pair_episodes(sheet, lengths, moves, counts)
+        return pair_episodes(part, lengths, moves, counts)
     following, next_lengths = join_episodes(next_states, "next states")
     if not np.array_equal(lengths, counts) or not np.array_equal(lengths, next_lengths):
         raise InputError("each episode must have as many actions and next states as states")
-    return Steps(sheet, moves, following.ordered_like(sheet), np.repeat(np.arange(len(lengths)), lengths))
+    episodes = np.repeat(np.arange(len(lengths)), lengths)
+    return Steps(part, moves, following.ordered_like(part), episodes, has_next_states=True)
 
 
-def pair_episodes(states: Sheet, lengths: np.ndarray, actions: Sheet, counts: np.ndarray) -> Steps:
+def pair_episodes(states: ColumnSet, lengths: np.ndarray, actions: ColumnSet, counts: np.ndarray) -> Steps:
     """Episodes laid end to end. Each has one action fewer than states, or a last one that is ignored."""
     if len(lengths) != len(counts):
         raise InputError(f"there are {len(lengths)} episodes of states, but {len(counts)} of actions")
@@ -58,20 +85,24 @@ def pair_episodes(states: Sheet, lengths: np.ndarray, actions: Sheet, counts: np
     )
 
 
-def pair_rows(states: Sheet, actions: Sheet, next_states: Sheet | None, options: ReadOptions) -> Steps:
+def pair_rows(
+    states: ColumnSet, actions: ColumnSet, next_states: ColumnSet | None, options: ReadOptions
+) -> Steps:
     """Flat rows, with next states or with boundaries."""
     if not states.columns:
         raise InputError("the log has no state columns")
     ids, done, time = (
-        Sheet.of(None if value is None else value if isinstance(value, dict) else {role: value}, role)
+        ColumnSet.of(
+            value if value is None or isinstance(value, dict) else {role: value}, role, states.origin
+        )
         for role, value in (("episode", options.episode), ("done", options.done), ("time", options.time))
     )
-    markers = [sheet for sheet in (ids, done, time) if sheet.columns]
+    markers = [part for part in (ids, done, time) if part.columns]
     if next_states is None and not markers and actions.columns and len(states) == len(actions) + 1:
         return pair_episodes(states, np.array([len(states)]), actions, np.array([len(actions)]))
-    for sheet in (actions, next_states, *markers):
-        if sheet is not None and sheet.columns and len(sheet) != len(states):
-            raise InputError(f"states has {len(states):,} rows, but {sheet.role} has {len(sheet):,}")
+    for part in (actions, next_states, *markers):
+        if part is not None and part.columns and len(part) != len(states):
+            raise InputError(f"states has {len(states):,} rows, but {part.role} has {len(part):,}")
     bounded = bool(ids.columns or done.columns or options.one_episode)
     if next_states is None and not bounded:
         raise InputError(
@@ -79,60 +110,127 @@ def pair_rows(states: Sheet, actions: Sheet, next_states: Sheet | None, options:
             "end flags (--done, done=) or next states (--next-state, next_state=), "
             "or declare one episode (--one-episode, one_episode=True)"
         )
-    markers = [replace(sheet, locate=states.locate) for sheet in markers]
-    episodes = _episode_ids(ids, done, len(states))
+    # A row with no id counts as its predecessor's, until it is refused or dropped.
+    keys = [pd.factorize(tidy(column, "id").ffill())[0] for column in ids.columns] or [np.zeros(len(states))]
+    if len(time.columns) > 1:
+        raise InputError("time must be one column")
+    clock = read_clock(time.columns[0], options.time_format, keys) if time.columns else None
+    if clock is not None:
+        markers[-1] = ColumnSet.of({clock.name: clock}, "time", states.origin)
+    ended = _end_flags(done, len(states))
+    episodes = _episode_ids(keys, ended, clock)
     if next_states is not None:
         following = next_states.ordered_like(states)
-        return Steps(states, actions, following, episodes if bounded else None, tuple(markers))
-    now, then = _successors(episodes, time, states)
-    placed = tuple(sheet.take(rows) for sheet in markers for rows in (now, then))
-    return Steps(states.take(now), actions.take(now), states.take(then), episodes[now], placed)
+        flags = ended if done.columns and not ids.columns else None
+        return Steps(states, actions, following, episodes if bounded else None, tuple(markers), True, flags)
+    now, then, missing = _successors(episodes, clock, states)
+    placed = tuple(part.take(rows) for part in markers for rows in (now, then))
+    return Steps(
+        states.take(now), actions.take(now), states.take(then), episodes[now], placed, missing=missing
+    )
 
 
-def _episode_ids(ids: Sheet, done: Sheet, rows: int) -> np.ndarray:
-    """Numbered in order of appearance. A row with no id counts as its predecessor's, until it is refused."""
-    keys = [tidy(column, "categorical").ffill().to_numpy() for column in ids.columns] or [np.zeros(rows)]
+def _end_flags(done: ColumnSet, rows: int) -> np.ndarray:
     ended = np.zeros(rows, dtype=bool)
     for column in done.columns:
         flags = tidy(column, None)
         if not flags[~bad_cells(flags)].isin([0, 1, True, False]).all():
             raise InputError(f"{column.name!r} must hold true and false, or 1 and 0, to mark episodes' ends")
         ended |= flags.isin([1, True]).to_numpy()
+    return ended
+
+
+def _episode_ids(keys: list[np.ndarray], ended: np.ndarray, clock: pd.Series | None) -> np.ndarray:
+    """Numbered in order of appearance."""
     ends = pd.Series(ended)
-    earlier_ends = ends.groupby(keys, sort=False, dropna=False).cumsum() - ended
-    return ends.groupby([*keys, earlier_ends], sort=False, dropna=False).ngroup().to_numpy()
+    if ended.any():
+        is_reversed = clock is not None and (clock.groupby(keys).diff() < 0).mean() > 0.5
+        way = slice(None, None, -1 if is_reversed else 1)
+        earlier = ends[way].groupby([key[way] for key in keys]).cumsum().to_numpy()[way] - ended
+        keys = [*keys, earlier]
+    return ends.groupby(keys, sort=False).ngroup().to_numpy()
 
 
-def _successors(episodes: np.ndarray, time: Sheet, states: Sheet) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that have a successor, and those successors."""
-    if not time.columns:
+def _successors(
+    episodes: np.ndarray, clock: pd.Series | None, states: ColumnSet
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The rows that have a successor, those successors, and the count of gaps in time that part rows."""
+    if clock is None:
         _refuse_reused_ids(episodes, states)
         order = np.argsort(episodes, kind="stable")
         joined = np.diff(episodes[order]) == 0
-        return order[:-1][joined], order[1:][joined]
-    clock = tidy(time.columns[0], None)
-    if len(time.columns) > 1 or clock.dtype.kind not in "iufMm":
-        raise InputError(f"time must be one column of numbers or timestamps, which {clock.name!r} is not")
-    is_timestamps = clock.dtype.kind in "Mm"
-    ticks = (clock.astype("int64") if is_timestamps else clock.interpolate(limit_direction="both")).to_numpy()
+        return order[:-1][joined], order[1:][joined], 0
+    ticks = clock.mask(bad_cells(clock)).interpolate(limit_direction="both").to_numpy()
     order = np.lexsort((ticks, episodes))
-    joined, gaps = np.diff(episodes[order]) == 0, np.diff(ticks[order])
-    known = ~bad_cells(clock)[order]
-    for at in np.flatnonzero(joined & (gaps == 0) & known[1:] & known[:-1])[:1]:
-        first, second = map(states.locate, order[at : at + 2])
+    joined = np.diff(episodes[order]) == 0
+    now, then = order[:-1][joined], order[1:][joined]
+    gaps, known = (ticks[then] - ticks[now]).astype(float), ~(bad_cells(clock)[now] | bad_cells(clock)[then])
+    for at in np.flatnonzero(known & (gaps == 0))[:1]:
+        first, second = map(states.origin.describe, (now[at], then[at]))
         raise InputError(f"{first} and {second} have the same episode and the same {clock.name!r}")
-    if joined.any():  # a gap well over the usual one hides a step that was not logged
-        joined &= gaps <= 1.5 * np.quantile(gaps[joined], 0.5, method="lower")
-    return order[:-1][joined], order[1:][joined]
+    missing = np.zeros(len(now), bool)
+    missing[known] = missing_steps(gaps[known], episodes[now[known]])
+    return now[~missing], then[~missing], int(missing.sum())
 
 
-def _refuse_reused_ids(episodes: np.ndarray, states: Sheet) -> None:
+def split_episodes(
+    before: np.ndarray, after: np.ndarray, episodes: np.ndarray | None, flagged: bool
+) -> np.ndarray:
+    """Episode ids for rows that each hold a whole transition.
+
+    Args:
+        before: The states, a row for each variable.
+        after: The next states, laid out in the same way.
+        episodes: The ids that the log gives, if any.
+        flagged: Whether those come from end flags alone, which may leave out the ends at a time limit.
+
+    Returns:
+        Ids that also change where the next row does not continue a row.
+    """
+    if episodes is not None and not flagged:
+        return episodes
+    breaks = (after[:, :-1] != before[:, 1:]).any(axis=0)
+    if episodes is not None:  # if most rows break off, the breaks are noise or shuffling
+        breaks = (np.diff(episodes) != 0) | (breaks & (2 * breaks.sum() < len(breaks)))
+    return np.cumsum(np.append(False, breaks))
+
+
+def hidden_resets(
+    before: np.ndarray, after: np.ndarray, episodes: np.ndarray, ended: np.ndarray
+) -> np.ndarray:
+    """The rows whose logged next state is really a new episode's start, as in D4RL's `qlearning_dataset`.
+
+    Args:
+        before: The states, a row for each variable.
+        after: The next states, laid out in the same way.
+        episodes: The ids of the rows' episodes.
+        ended: The rows that are flagged as an episode's last.
+
+    Returns:
+        A Boolean for each row.
+    """
+    now, then = (
+        pd.util.hash_pandas_object(pd.DataFrame(side.T), index=False).to_numpy() for side in (before, after)
+    )
+    ids = pd.Series(pd.factorize(episodes)[0])
+    starts, last = now[~ids.duplicated()], ~ids.duplicated(keep="last").to_numpy()
+    inner = last & (ids < ids.max()).to_numpy()
+    # The start that comes next; else any later one, since a vector environment's episodes take turns.
+    for is_start in (then == np.roll(starts, -1)[ids], np.isin(then, starts[1:])):
+        # Among few states, an episode may end where another starts by chance, as often as any step does.
+        chance = is_start[~last].mean() if not last.all() else 1
+        if inner.any() and (share := is_start[inner].mean()) > chance**0.5:
+            return (inner & is_start) | (last & ~inner & ended & (share > 0.5))
+    return np.zeros(len(ids), bool)
+
+
+def _refuse_reused_ids(episodes: np.ndarray, states: ColumnSet) -> None:
     """Episodes may take turns row by row, as a vector environment logs them; whole blocks are ambiguous."""
     starts = np.flatnonzero(np.diff(episodes, prepend=-1))
     again = starts[pd.Series(episodes[starts]).duplicated().to_numpy()]
     if len(again) and np.quantile(np.diff(starts), 0.5, method="lower") > 1:
         raise InputError(
-            f"the episode id in {states.locate(again[0])} was used by earlier rows: "
+            f"the episode id in {states.origin.describe(again[0])} was used by earlier rows: "
             "if the episode goes on, name the step column (--time, time=); "
             "if it is a new one, name all the id columns, as in --episode run,episode"
         )

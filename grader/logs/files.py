@@ -1,71 +1,69 @@
-"""Opening a log file as a table."""
+"""From paths and patterns to the steps in those files."""
 
 import csv
-from functools import cache
+import glob
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from os import PathLike
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
+from zipfile import BadZipFile
 from zlib import error as ZlibError
 
-import numpy as np
-import pandas as pd
 import pyarrow
-import pyarrow.dataset
+from natsort import natsorted
 
 from grader.errors import InputError
+from grader.logs import formats
 from grader.logs.csv_file import open_csv
-from grader.logs.episodes import Steps
+from grader.logs.episodes import Steps, join_steps
 from grader.logs.options import ReadOptions, check_file_size, check_size
-from grader.logs.table import Table, pair_table
+from grader.logs.table import LogTable, pair_table
+from grader.logs.text_file import COMPRESSIONS
 
-OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npy", ".pkl", ".pt", ".h5", ".hdf5", ".zip")
-
-
-def read_file(path: Path, options: ReadOptions) -> Steps:
-    suffix = path.suffix.lower()
-    try:
-        check_file_size(path.stat().st_size)
-        if suffix in (".parquet", ".pq"):
-            return pair_table(_open_parquet(path), options)
-        if suffix == ".npz":
-            with ZipFile(path) as archive:
-                return pair_table(_open_npz(archive), options)
-        if suffix in OTHER_FORMATS or path.is_dir():
-            raise InputError(f"{path} is not a CSV, Parquet or NPZ file, nor a Minari dataset")
-        return pair_table(open_csv(path, options), options)
-    except (OSError, EOFError, BadZipFile, ZlibError, csv.Error, pyarrow.ArrowException) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    finally:
-        pyarrow.default_memory_pool().release_unused()  # Arrow would keep several times the file's size
+OTHER_FORMATS = (".json", ".npy", ".pkl", ".pickle", ".pt", ".pth", ".mat", ".zip", ".xz")
 
 
-def _open_parquet(path: Path) -> Table:
-    dataset = pyarrow.dataset.dataset(path, partitioning="hive")
-    rows = dataset.count_rows()
-
-    @cache
-    def column(name: str) -> pd.Series | np.ndarray:
-        check_size(rows, column.cache_info().currsize + 1)
-        values = dataset.to_table(columns=[name]).column(0)
-        # Lists of one length are a 2-D array already; only others need an object for each row.
-        is_lists = hasattr(values.type, "value_field") and pyarrow.types.is_primitive(values.type.value_type)
-        if is_lists and rows and not values.null_count:
-            lists = values.combine_chunks()
-            if len(lists.value_lengths().unique()) == 1:
-                return lists.flatten().to_numpy(zero_copy_only=False).reshape(rows, -1)
-        return values.to_pandas()
-
-    return Table(dataset.schema.names, column)
-
-
-def _open_npz(archive: ZipFile) -> Table:
-    @cache
-    def column(name: str) -> np.ndarray:
-        member = archive.getinfo(f"{name}.npy")
-        check_file_size(member.file_size)
+def read_files(sources: Iterable[str | PathLike[str]], options: ReadOptions) -> Steps:
+    """The steps in `sources`, which are paths or glob patterns, read as `options` say."""
+    paths = [path for source in sources for path in _expand(Path(source).expanduser())]
+    parts, rows = [], 0
+    for path in dict.fromkeys(paths):
         try:
-            with archive.open(member) as file:
-                return np.atleast_1d(np.lib.format.read_array(file, allow_pickle=False))
-        except ValueError as error:
-            raise InputError(f"{name!r} must be a plain array of numbers or text: {error}") from error
+            check_file_size(path.stat().st_size)
+            with _open(path, options) as table:
+                # Files in different folders often share their name.
+                parts.append(steps := pair_table(table.named(str(path)) if paths[1:] else table, options))
+        except (OSError, EOFError, BadZipFile, ZlibError, csv.Error, pyarrow.ArrowException) as error:
+            raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        except InputError as error:
+            if not paths[1:] or path.name in str(error):
+                raise
+            raise InputError(f"{path}: {error}") from error
+        check_size(rows := rows + len(steps.states), len(steps.states.columns) + len(steps.actions.columns))
+    del table
+    pyarrow.default_memory_pool().release_unused()  # Arrow would keep several times the files' size
+    return join_steps(parts)
 
-    return Table([name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")], column)
+
+def _expand(path: Path) -> list[Path]:
+    found = [] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+    return [Path(name) for name in natsorted(found)] or [path]
+
+
+def _open(path: Path, options: ReadOptions) -> AbstractContextManager[LogTable]:
+    suffix = (path.with_suffix("") if path.suffix in COMPRESSIONS else path).suffix.lower()
+    if suffix in (".parquet", ".pq") or (path.is_dir() and any(path.rglob("*.parquet"))):
+        return nullcontext(formats.open_parquet(path))
+    if suffix == ".npz":
+        return formats.open_npz(path)
+    if suffix in (".h5", ".hdf5"):
+        return formats.open_hdf5(path)
+    if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        return nullcontext(formats.open_spreadsheet(path, options))
+    if suffix in (".jsonl", ".ndjson"):
+        return nullcontext(formats.open_json_lines(path, options))
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: name the files in it, as in '{path / '*.csv'}'")
+    if suffix in OTHER_FORMATS:
+        raise InputError(f"{path} is not delimited text, a spreadsheet, JSON Lines, Parquet, NPZ or HDF5")
+    return nullcontext(open_csv(path, options))

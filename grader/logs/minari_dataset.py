@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from grader.codec import Codec
+from grader.codec import Codec, Leaf
 from grader.errors import InputError, import_extra
+from grader.logs.columns import ColumnSet, join_episodes
 from grader.logs.episodes import Steps, pair_episodes
 from grader.logs.names import select
 from grader.logs.options import Names, ReadOptions, check_size
-from grader.logs.sheet import Sheet, join_episodes
 
 
 def is_minari(source: Any) -> bool:
@@ -28,25 +28,50 @@ def is_minari(source: Any) -> bool:
 
 
 def read_minari(source: Any, options: ReadOptions) -> Steps:
+    """The steps of the dataset `source`. The `options` may pick keys of its Dict spaces."""
     if options.next_state or any(v is not None for v in (options.episode, options.done, options.time)):
         raise InputError(
             "a Minari dataset has its own episodes: leave out next state, episode, done and time"
         )
     dataset = _load(source) if isinstance(source, str | Path) else source
-    space, root = dataset.observation_space, []
-    if isinstance(space, spaces.Dict) and {"observation", "desired_goal"} <= set(space.keys()):
-        space, root = space["observation"], ["observation"]
-    states = Codec.from_space(_pick(space, options.state), "observation")
     actions = Codec.from_space(_pick(dataset.action_space, options.action), "action")
-    check_size(dataset.total_steps, states.width + actions.width)
-    episodes = [
-        (_flat(reduce(getitem, root, episode.observations), states), _flat(episode.actions, actions))
-        for episode in dataset.iterate_episodes()
-    ]
+    space = dataset.observation_space
+    is_goal_task = isinstance(space, spaces.Dict) and {"observation", "desired_goal"} <= set(space.keys())
+    own = Codec.from_space(
+        space["observation"] if is_goal_task else _pick(space, options.state), "observation"
+    )
+    check_size(dataset.total_steps, own.width + actions.width)
+    episodes = [(episode.observations, episode.actions) for episode in dataset.iterate_episodes()]
     if not episodes:
         raise InputError("the dataset has no episodes")
     seen, done = zip(*episodes, strict=True)
-    return pair_episodes(*_sheet(seen, states, "states"), *_sheet(done, actions, "actions"))
+    states, groups = own, None
+    if is_goal_task:
+        space, seen = _goal_task_state(space, seen, own)
+        states = Codec.from_space(_pick(space, options.state), "observation")
+        if isinstance(own.tree, Leaf) and options.state is None and states.width > own.width:
+            groups = own.groups("s") | {"achieved_goal": list(range(own.width, states.width))}
+    return pair_episodes(*_column_set(seen, states, "states", groups), *_column_set(done, actions, "actions"))
+
+
+def _goal_task_state(
+    space: spaces.Dict, seen: tuple[Any, ...], own: Codec
+) -> tuple[spaces.Space, tuple[Any, ...]]:
+    """The observation, and also the achieved goal unless the observation has all its columns."""
+    inner, observations = space["observation"], tuple(episode["observation"] for episode in seen)
+    if "achieved_goal" not in space.spaces:
+        return inner, observations
+    goal = Codec.from_space(space["achieved_goal"])
+    columns = np.concatenate([_flat(episode, own) for episode in observations]).T
+    goals = np.concatenate([_flat(episode["achieved_goal"], goal) for episode in seen]).T
+    if all(any(np.allclose(part, column, atol=0, rtol=1e-6) for column in columns) for part in goals):
+        return inner, observations
+    is_dict = isinstance(inner, spaces.Dict)
+    keys = [
+        *(inner.items() if isinstance(inner, spaces.Dict) else [("observation", inner)]),
+        ("achieved_goal", space["achieved_goal"]),
+    ]
+    return spaces.Dict(keys), tuple(episode | (episode["observation"] if is_dict else {}) for episode in seen)
 
 
 def _load(source: str | Path) -> Any:
@@ -81,8 +106,10 @@ def _flat(values: Any, codec: Codec) -> np.ndarray:
     return np.concatenate(leaves, axis=1, dtype=float)
 
 
-def _sheet(episodes: tuple[np.ndarray, ...], codec: Codec, role: str) -> tuple[Sheet, np.ndarray]:
-    sheet, lengths = join_episodes(episodes, role)
-    sheet = replace(sheet, tree=codec.tree, declared=True)
-    named = [sheet.columns[at].rename(name) for name, columns in sheet.groups.items() for at in columns]
-    return replace(sheet, columns=named), lengths
+def _column_set(
+    episodes: tuple[Any, ...], codec: Codec, role: str, groups: dict[str, list[int]] | None = None
+) -> tuple[ColumnSet, np.ndarray]:
+    part, lengths = join_episodes([_flat(episode, codec) for episode in episodes], role)
+    groups = groups or codec.groups(role[0])
+    named = [part.columns[at].rename(name) for name, columns in groups.items() for at in columns]
+    return replace(part, tree=codec.tree, groups=groups, columns=named, declared=True), lengths

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from grader.codec import MAX_COLUMNS
@@ -11,15 +12,16 @@ Names = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 TYPES = ("categorical", "continuous")
 MAX_VALUES = 100_000_000  # rows x columns; the transitions take 16 bytes for each
 MAX_FILE_BYTES = 2 * 2**30
+MARKERS = ("episode", "done", "time")  # the options that place the rows
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Names pick columns of a table. `episode`, `done` and `time` may be arrays instead."""
+    """How to read a log. `grader.discover` describes each option."""
 
     state: Names | None = None
     action: Names | None = None
-    next_state: Names | None = None  # in the order of `state`, or a template such as "next_{}"
+    next_state: Names | None = None
     episode: Any = None  # ids
     done: Any = None  # true in the last row of each episode
     time: Any = None  # the order of an episode's rows
@@ -27,7 +29,10 @@ class ReadOptions:
     types: Mapping[str, str] = field(default_factory=dict)  # by factor or column; "*" sets the default
     drop_bad_rows: bool = False
     decimal: str | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    time_format: str | None = None
+    sheet: str | None = None
+    max_columns: int = 1024  # the most that discovery takes
 
     def __post_init__(self) -> None:
         if not isinstance(self.types, Mapping):
@@ -45,12 +50,14 @@ READ_OPTIONS = tuple(option.name for option in fields(ReadOptions))
 
 
 def check_names(options: Iterable[str], known: Sequence[str] = READ_OPTIONS) -> None:
+    """Refuse any of `options` that is not among the `known` ones."""
     for name in options:
         if name not in known:
             raise unknown("option", name, known)
 
 
 def check_size(rows: int, columns: int) -> None:
+    """Refuse a log of so many `rows` and `columns` if it is past the limits."""
     if columns > MAX_COLUMNS:
         raise InputError(f"the log has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
     if rows * columns > MAX_VALUES:
@@ -59,6 +66,13 @@ def check_size(rows: int, columns: int) -> None:
         )
 
 
+def check_values(count: int, path: Path) -> None:
+    """Refuse the file at `path` if the `count` of its values so far is past the limit."""
+    if count > MAX_VALUES:
+        raise InputError(f"{path} is too large: the limit is {MAX_VALUES:,} values")
+
+
 def check_file_size(size: int) -> None:
+    """Refuse a file, or an array in one, whose `size` in bytes is past the limit."""
     if size > MAX_FILE_BYTES:
-        raise InputError(f"the log takes {size / 2**30:.1f} GiB; the limit is {MAX_FILE_BYTES >> 30} GiB")
+        raise InputError(f"the log is too large: the limit is {MAX_FILE_BYTES >> 30} GiB in a file")

@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from grader.errors import InputError
+from grader.logs.cells import ambiguous_number, decimal_mark, is_text, parse_cells, stack_arrays
+from grader.logs.columns import ColumnSet
 from grader.logs.episodes import Steps, pair_arrays, pair_rows
-from grader.logs.names import is_names, parse, select
-from grader.logs.options import Names, ReadOptions
-from grader.logs.sheet import Locator, Sheet
+from grader.logs.names import is_names, pair_names, parse, select
+from grader.logs.options import MARKERS, ReadOptions
+from grader.logs.origin import Origin
 
-MARKERS = ("episode", "done", "time")
+Groups = dict[str, list[str]]
 # The usual array names of offline RL datasets, D4RL's among them.
 USUAL = {
     "state": ("observations", "observation", "obs", "states", "state"),
@@ -35,56 +38,140 @@ USUAL = {
 
 
 @dataclass(frozen=True)
-class Table:
+class LogTable:
+    """Named columns, each read when it is asked for."""
+
     header: Sequence[str]
-    column: Callable[[str], Any]  # a file's columns are read on demand
-    locate: Locator = "row {}".format
-    is_file: bool = True
+    column: Callable[[str], Any]
+    origin: Origin | None = None  # None where rows count from 0
+    name: str = ""  # of the file; empty for a frame or a dict
 
     @classmethod
-    def of(cls, data: pd.DataFrame | Mapping[Any, Any]) -> "Table":
+    def of(cls, data: pd.DataFrame | Mapping[Any, Any]) -> Self:
+        """The columns of `data`, a frame or a dict."""
         keys = {str(key): key for key in data}
-        return cls([str(key) for key in data], lambda name: data[keys[name]], is_file=False)
+        return cls([str(key) for key in data], lambda name: data[keys[name]])
+
+    @classmethod
+    def of_text(
+        cls, header: list[str], columns: list[pd.Series], origin: Origin, options: ReadOptions, points: bool
+    ) -> Self:
+        """A table whose numbers may be written as text.
+
+        Args:
+            header: The names of the columns.
+            columns: Their cells.
+            origin: The numbers of the rows.
+            options: These may give the decimal mark.
+            points: Whether 1.234 is a decimal where no other number shows the mark.
+
+        Returns:
+            A table that gives numbers as numbers.
+        """
+        file_mark = cache(lambda: decimal_mark(filter(is_text, columns)))
+
+        def column(name: str) -> Any:
+            cells = stack_arrays(columns[header.index(name)].reset_index(drop=True))
+            if not is_text(cells):
+                return cells.infer_objects() if isinstance(cells, pd.Series) else cells
+            mark = options.decimal or decimal_mark([cells])
+            unclear = None if mark else ambiguous_number(cells)
+            if unclear and not (mark := file_mark()) and not (points and "." in unclear[1]):
+                raise InputError(
+                    f"{unclear[1]!r} in {origin.describe(unclear[0])} could be a decimal or thousands: "
+                    "give the decimal mark with --decimal (decimal=)"
+                )
+            return parse_cells(cells, mark or ".")
+
+        return cls(header, column, origin, origin.names[0])
+
+    def named(self, name: str) -> Self:
+        """The same table, which messages call `name`."""
+        return replace(self, name=name, origin=self.origin and replace(self.origin, names=[name]))
 
 
-def column_names(options: ReadOptions) -> list[str]:
-    """Every name that the options ask a table for."""
-    given = [options.state, options.action, options.next_state]
-    given += [value for role in MARKERS if is_names(value := getattr(options, role))]
-    return [part for names in given for _, parts in parse(names) for part in parts]
+def has_usual_names(data: Any) -> bool:
+    """Whether `data` is a dict of a whole dataset, with keys such as "observations" and "actions"."""
+    return isinstance(data, Mapping) and all(data.keys() & USUAL[role] for role in ("state", "action"))
 
 
-def pair_table(table: Table, options: ReadOptions) -> Steps:
-    if table.is_file and options.state is None:
+def pair_table(table: LogTable, options: ReadOptions, is_dataset: bool = True) -> Steps:
+    """The steps in a table.
+
+    Args:
+        table: The columns.
+        options: These name the columns of each role.
+        is_dataset: Whether it is a file or the like. The usual names then need no options, and one array
+            that holds the whole state is not one factor: its columns are s0, s1, ...
+
+    Returns:
+        Each state, with its action and its successor.
+    """
+    read = table.column
+    table = replace(table, column=cache(lambda name: stack_arrays(read(name))))
+    if is_dataset and options.state is None:
         options = _with_usual_names(table, options)
-    markers = {
-        role: _flat(select(value, table.header))
-        for role in MARKERS
-        if is_names(value := getattr(options, role))
-    }
-    action = select(options.action, table.header)
-    others = [*_flat(action), *(name for names in markers.values() for name in names)]
-    rest = [name for name in table.header if name and name not in others]
-    state = select(rest if options.state is None else options.state, table.header, others)
-    next_state = select(_expand(options.next_state, state), table.header)
-    for name, count in Counter([*_flat(state), *_flat(action), *_flat(next_state)]).items():
-        if count > 1:
-            raise InputError(f"column {name!r} is named twice among the state, the action and the next state")
-    if next_state:
-        next_state = _regroup(_flat(next_state), state)
+    state, action, next_state, markers = _select_roles(table.header, options)
     placed: dict[str, Any] = {role: {n: table.column(n) for n in names} for role, names in markers.items()}
     options = replace(options, **placed)
+    values = [_gather(table, groups) or None for groups in (state, action, next_state)]
+    if is_dataset and len(_flat(state)) == 1 and (rank := np.ndim(_bare(values[0]))) > 1:
+        values = [_bare(value) for value in values]
+        if rank == 3:
+            return pair_arrays(values[0], values[1], values[2], options)
+    states, actions, next_states = (
+        ColumnSet.of(value, role, table.origin)
+        for value, role in zip(values, ("states", "actions", "next states"), strict=True)
+    )
+    states, actions, next_states = (
+        replace(part, origin=replace(part.origin, names=[table.name]))
+        for part in (states, actions, next_states)
+    )
+    return pair_rows(states, actions, next_states if next_state else None, options)
 
-    states, actions, next_states = (_gather(table, groups) for groups in (state, action, next_state))
-    # In a file, one array that holds the whole state is not one factor: its columns are s0, s1, ...
-    if table.is_file and len(_flat(state)) == 1 and _is_array(*states.values()):
-        return pair_arrays(_bare(states), _bare(actions), _bare(next_states), options)
-    roles = {"states": states, "actions": actions, "next states": next_states}
-    sheets = [replace(Sheet.of(part, role), locate=table.locate) for role, part in roles.items()]
-    return pair_rows(sheets[0], sheets[1], sheets[2] if next_state else None, options)
+
+def _select_roles(header: Sequence[str], options: ReadOptions) -> tuple[Groups, Groups, Groups, Groups]:
+    """The columns of each factor of the state, the action and the next state, and of each marker."""
+    markers = {
+        role: _flat(select(value, header)) for role in MARKERS if is_names(value := getattr(options, role))
+    }
+    action = select(options.action, header, _flat(markers))
+    is_template = isinstance(options.next_state, str) and "{}" in options.next_state
+    if is_template:
+        following = [str(options.next_state).replace("{}", name) for name in header if name]
+    else:
+        following = _flat(select(options.next_state, header, _flat(action) + _flat(markers)))
+    taken = {*_flat(action), *_flat(markers), *following}
+    rest = [name for name in header if name and name not in taken]
+    state = select(rest if options.state is None else options.state, header, taken)
+    if is_template:
+        following = _flat(select([str(options.next_state).replace("{}", n) for n in _flat(state)], header))
+    named = Counter([*_flat(state), *_flat(action), *following])
+    for name in (name for name, count in named.items() if count > 1):
+        raise InputError(f"column {name!r} is named twice among the state, the action and the next state")
+    if not following:
+        return state, action, {}, markers
+    flags = [name for name in USUAL["done"] if name in header and name not in named]
+    if flags and options.done is None and options.episode is None and not options.one_episode:
+        markers["done"] = flags  # a terminal row's next state may be the next episode's start
+    remaining = iter(following if is_template else _in_order(following, _flat(state), options))
+    return state, action, {name: [next(remaining) for _ in own] for name, own in state.items()}, markers
 
 
-def _with_usual_names(table: Table, options: ReadOptions) -> ReadOptions:
+def _in_order(following: list[str], state: list[str], options: ReadOptions) -> list[str]:
+    if len(following) != len(state):
+        raise InputError(f"the state has {len(state)} columns, but the next state has {len(following)}")
+    paired = pair_names(state, following)
+    typed = [part for names in (options.state, options.next_state) for _, own in parse(names) for part in own]
+    if paired is None and (options.state is None or any("*" in part for part in typed)):
+        raise InputError(
+            f"cannot tell which of {', '.join(following[:8])} follows which of {', '.join(state[:8])}: list "
+            "both in one order, with no *, or give a template such as --next-state 'next_{}'"
+        )
+    return paired or following
+
+
+def _with_usual_names(table: LogTable, options: ReadOptions) -> ReadOptions:
     found: dict[str, Any] = {
         role: present if role == "done" else present[:1]
         for role, names in USUAL.items()
@@ -92,27 +179,16 @@ def _with_usual_names(table: Table, options: ReadOptions) -> ReadOptions:
         and getattr(options, role) is None
         and not (options.one_episode and role in MARKERS)
     }
-    if "state" not in found or not _is_array(table.column(found["state"][0])):
+    # A scalar column called "state" is more likely one variable among several.
+    if "state" not in found or (found["state"] == ["state"] and np.ndim(table.column("state")) < 2):
         listed = ", ".join(table.header[:12]) + (", ..." if len(table.header) > 12 else "")
         raise InputError(f"name the state's columns with --state (state=); the log has {listed}")
     return replace(options, **found)
 
 
-def _expand(next_state: Names | None, state: dict[str, list[str]]) -> Names | None:
-    is_template = isinstance(next_state, str) and "{}" in next_state
-    return [str(next_state).replace("{}", name) for name in _flat(state)] if is_template else next_state
-
-
-def _regroup(names: list[str], state: dict[str, list[str]]) -> dict[str, list[str]]:
-    if len(names) != len(_flat(state)):
-        raise InputError(f"the state has {len(_flat(state))} columns, but the next state has {len(names)}")
-    remaining = iter(names)
-    return {factor: [next(remaining) for _ in columns] for factor, columns in state.items()}
-
-
-def _gather(table: Table, groups: dict[str, list[str]]) -> dict[str, Any]:
+def _gather(table: LogTable, groups: Groups) -> dict[str, Any]:
     def side_by_side(factor: str, names: list[str]) -> pd.DataFrame:
-        columns = Sheet.of({name: table.column(name) for name in names}, factor).columns
+        columns = ColumnSet.of({name: table.column(name) for name in names}, factor).columns
         return pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
 
     return {
@@ -121,13 +197,9 @@ def _gather(table: Table, groups: dict[str, list[str]]) -> dict[str, Any]:
     }
 
 
-def _bare(factors: dict[str, Any]) -> Any:
-    return next(iter(factors.values())) if len(factors) == 1 else factors or None
+def _bare(factors: dict[str, Any] | None) -> Any:
+    return next(iter(factors.values())) if factors and len(factors) == 1 else factors
 
 
-def _is_array(column: Any) -> bool:
-    return len(column) > 0 and np.ndim(next(iter(column))) > 0
-
-
-def _flat(groups: dict[str, list[str]]) -> list[str]:
+def _flat(groups: Groups) -> list[str]:
     return [name for names in groups.values() for name in names]

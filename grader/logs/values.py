@@ -1,22 +1,35 @@
 """What the cells of one column mean: numbers, labels, or gaps."""
 
 import re
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
 from grader.codec import FEW_VALUES, MAX_LEVELS
 from grader.errors import InputError
+from grader.logs.cells import GAPS, ambiguous_number, decimal_mark, parse_cells
 
-# Among numbers, these stand for a gap. Among labels they are labels: "none" is a fine name for an action.
-GAPS = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none")
-NEAR_NUMBER = re.compile(r"\W*\d+[.,]")  # as in "1.5 m", "$2.50" and "[0.1, 0.2]"
+FEW_CODES = 10  # an integer column with at most this many values is categorical
+NEAR_NUMBER = re.compile(r"\d[.,]\d|^\W*\d+[ %/:-]")  # as in "1.5 m", "$2.50" and "12 kg"
 
 
 def tidy(column: pd.Series, kind: str | None) -> pd.Series:
-    """Numbers, or a pandas categorical. Gaps become NaN, and so does stray text among numbers."""
-    column = column.infer_objects()
+    """A column as numbers, or as a pandas categorical.
+
+    Args:
+        column: The cells as they were logged.
+        kind: Its declared type, if any; or "id" for labels in which letter case matters.
+
+    Returns:
+        The same rows. Gaps become NaN, and so does stray text among numbers.
+    """
+    column = (
+        column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
+    ).infer_objects()
     if column.dtype.kind in "iufb":
         if isinstance(column.dtype, np.dtype):
             return column.astype("float32") if column.dtype == "float16" else column
@@ -28,24 +41,29 @@ def tidy(column: pd.Series, kind: str | None) -> pd.Series:
     except TypeError as error:
         raise InputError(f"column {column.name!r} must hold numbers or labels: {error}") from error
     labels = pd.Series([_label(value) for value in distinct.tolist()], dtype=object)
-    is_declared = kind == "categorical" or (kind is None and isinstance(column.dtype, pd.CategoricalDtype))
-    numbers = pd.to_numeric(labels, errors="coerce").astype(float)
-    if not is_declared and (kind == "continuous" or _are_numbers(labels, numbers)):
-        return pd.Series(np.append(numbers, np.nan)[codes], name=column.name)
-    if not is_declared and sum(bool(NEAR_NUMBER.match(str(label))) for label in labels) > FEW_VALUES:
-        raise InputError(
-            f"column {column.name!r} holds text such as {labels[0]!r}: "
-            "give plain numbers, one in each column, or declare it categorical with --types"
-        )
-    merged, names = pd.factorize(labels)
+    is_declared = kind in ("categorical", "id") or (
+        not kind and isinstance(column.dtype, pd.CategoricalDtype)
+    )
+    if not is_declared:
+        numbers = _numbers(labels, column.name)
+        if kind == "continuous" or _are_numbers(labels, numbers):
+            return pd.Series(np.append(numbers, np.nan)[codes], name=column.name)
+        if len(near := [label for label in labels if NEAR_NUMBER.search(str(label))]) > FEW_CODES:
+            raise InputError(
+                f"column {column.name!r} holds text such as {near[0]!r}: "
+                "give plain numbers, or declare it categorical with --types"
+            )
+    merged, names = pd.factorize(labels if kind == "id" else _one_spelling(labels, codes))
     return pd.Series(pd.Categorical.from_codes(np.append(merged, -1)[codes], names), name=column.name)
 
 
 def bad_cells(column: pd.Series) -> np.ndarray:
+    """Which cells of a tidy `column` are empty or infinite."""
     return ~np.isfinite(column.to_numpy()) if column.dtype.kind == "f" else column.isna().to_numpy()
 
 
 def bad_cell_error(cell: Any, column: str, row: str) -> InputError:
+    """The error for a bad `cell`, whose `column` and `row` are given in words."""
     fix = "correct it, or leave such rows out with --drop-bad-rows (drop_bad_rows=True)"
     if isinstance(cell, str) and cell.strip():
         fix += ", or declare the column categorical with --types"
@@ -54,24 +72,44 @@ def bad_cell_error(cell: Any, column: str, row: str) -> InputError:
     return InputError(f"{column} is {fault} in {row}; {fix}")
 
 
-def settle(values: pd.Series, kind: str | None, had_gaps: bool) -> tuple[list[Any], str]:
-    """The sorted labels (none if it is continuous) and the NumPy type of a tidy column without its gaps."""
+def settle(
+    values: pd.Series, kind: str | None, had_gaps: bool, is_action: bool, is_ordered: Callable[[], bool]
+) -> tuple[list[Any], str]:
+    """Decide whether a column holds categories or numbers.
+
+    Args:
+        values: A tidy column without its gaps.
+        kind: Its declared type, if any.
+        had_gaps: Whether it had gaps, which turn integers into floats.
+        is_action: Whether it is an action, which must not be given values between those of a switch.
+        is_ordered: Tells whether its integers behave as counts, as opposed to codes.
+
+    Returns:
+        The sorted labels, which are none for numbers, and the NumPy type.
+    """
     dtype = values.dtype
     if dtype.kind in "Mmc":
         raise InputError(f"column {values.name!r} holds {dtype} values; factors must be numbers or labels")
-    # A gap turns a column of integers into floats, in NumPy and pandas alike.
-    if dtype.kind == "f" and had_gaps and (values % 1 == 0).all() and values.abs().max() < 2**53:
-        values = values.astype(dtype := np.dtype("int64"))
-    if kind == "continuous" or (kind is None and dtype.kind == "f"):
-        return [], "float64" if dtype.kind == "b" else dtype.name
-    distinct = values.unique()
-    if kind is None and dtype.kind in "iu" and len(distinct) > FEW_VALUES:
+    if dtype.kind == "f" and not kind and not had_gaps and values[:1000].nunique() > FEW_VALUES:
         return [], dtype.name
+    distinct = values.unique()
+    repeats = 1 < len(distinct) <= min(FEW_CODES, len(values) / 5)  # so the few values are no accident
+    # Integers are often saved as floats: a switch as 0.0 and 1.0, or any column that has a gap.
+    if dtype.kind == "f" and (distinct % 1 == 0).all() and (largest := abs(distinct).max()) < 2**53:
+        is_codes = repeats and not kind and (is_action or largest <= FEW_CODES)
+        values = values.astype(dtype := np.dtype("int64")) if had_gaps or is_codes else values
+        distinct = distinct.astype(dtype)
+    if kind == "continuous" or (not kind and dtype.kind == "f" and not (is_action and repeats)):
+        return [], "float64" if dtype.kind == "b" else dtype.name
+    if not kind and dtype.kind in "iu" and len(distinct) > FEW_CODES:
+        has_holes = int(distinct.max()) - int(distinct.min()) >= len(distinct)
+        if len(distinct) > FEW_VALUES or (not (is_action and has_holes) and is_ordered()):
+            return [], dtype.name
     if len(distinct) > MAX_LEVELS:
         raise InputError(
             f"column {values.name!r} has {len(distinct):,} categories; the limit is {MAX_LEVELS:,}"
         )
-    labels = sorted(map(_label, distinct.tolist()), key=lambda label: (isinstance(label, str), label))
+    labels = sorted(map(_label, distinct.tolist()), key=lambda label: (isinstance(label, str), _fold(label)))
     if isinstance(labels[-1], str):
         return labels, "object"
     return labels, (np.array(labels) if dtype.kind == "O" else values).dtype.name
@@ -83,12 +121,44 @@ def _label(value: Any) -> Any:
     if isinstance(value, bool | int | float):
         return value
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return text if text.strip() else None
+    return normalize("NFC", text).strip() or None
+
+
+def _fold(label: Any) -> Any:
+    return (
+        " ".join(normalize("NFKC", label).casefold().split()).removesuffix(".")
+        if isinstance(label, str)
+        else label
+    )
+
+
+def _one_spelling(labels: pd.Series, codes: np.ndarray) -> pd.Series:
+    """Labels that differ only in case, spacing or a full stop all take their commonest spelling."""
+    counts: Counter[Any] = Counter()
+    for label, count in zip(labels, np.bincount(codes + 1, minlength=len(labels) + 1)[1:], strict=True):
+        counts[label] += count
+    usual = {_fold(label): label for label, _ in reversed(counts.most_common())}
+    return pd.Series([usual[_fold(label)] for label in labels], dtype=object)
+
+
+def _numbers(labels: pd.Series, name: Any) -> pd.Series:
+    """Each label as a number, or NaN."""
+    is_text = labels.map(type).eq(str)
+    if len(text := labels[is_text]):
+        mark = decimal_mark([text])
+        if not mark and (unclear := ambiguous_number(text)) and "," in unclear[1]:
+            raise InputError(
+                f"{unclear[1]!r} in column {name!r} could be a decimal or thousands: give numbers"
+            )
+        labels = labels.copy()
+        labels[is_text] = parse_cells(text, mark or ".").to_numpy()
+    return pd.to_numeric(labels, errors="coerce").astype(float)
 
 
 def _are_numbers(labels: pd.Series, numbers: pd.Series) -> bool:
     """Whether most distinct values are numbers. A few codes such as "1" and "2" remain labels."""
     is_number = numbers.notna() & ~labels.map(lambda label: isinstance(label, bool))
-    if is_number.all() and len(labels) <= FEW_VALUES and (numbers % 1 == 0).all():
+    is_codes = labels.map(lambda label: isinstance(label, str) and label.isdigit()).all()
+    if is_codes and len(labels) <= FEW_VALUES:
         return False
     return is_number.sum() > sum(str(label).casefold() not in GAPS for label in labels[~is_number])

@@ -87,6 +87,18 @@ def test_groups_types_and_dropped_rows(discover, flat):
     assert (graph.edges, graph.info["dropped"]) == ({("cart", "cart"), ("u", "cart")}, 1)
 
 
+def test_notes_come_together_before_the_advice(discover):
+    names = tuple(f"s{at}" for at in range(14))
+    marks = {(name, name): ("cannot tell", f"reason {name}") for name in names}
+    graph = grader.Graph(
+        (*names, "u"), names, np.eye(15, 14), np.eye(15, 14), 0.5, marks, {"outliers": [7, 9]}
+    )
+    graph.save("graph.json")
+    printed = discover(source="graph.json")
+    assert "s11 -> s11\nThe edge table has 2 more notes.\n\nNothing depends on u" in printed
+    assert "rows 7, 9." in printed
+
+
 def test_odd_names_stay_text(discover, flat):
     flat.rename(columns={"x": "<b>x</b>", "v": "=1+1", "u": "a_b%"}).to_csv("log.csv", index=False)
     discover("--types =1+1=continuous", "log.csv --state <b>x</b>,=1+1 --action a_b% --episode ep")

@@ -29,6 +29,9 @@ FORMS = {
     "records": lambda f: read_log(*(part.to_dict("records") for part in explicit(f))),
     "next in another order": lambda f: read_log(*explicit(f)[:2], explicit(f)[2][["v", "x"]]),
     "next under other names": lambda f: read_log(*explicit(f)[:2], explicit(f)[2].add_prefix("next_")),
+    "next renamed and reordered": lambda f: read_log(
+        *explicit(f)[:2], explicit(f)[2][["v", "x"]].add_prefix("next_")
+    ),
     "T+1 arrays": lambda f: read_log(
         [e[["x", "v"]].to_numpy() for e in episodes_of(f)], [e["u"].to_numpy()[:-1] for e in episodes_of(f)]
     ),
@@ -49,6 +52,7 @@ FORMS = {
     "backwards": lambda f: read_log(f.sort_values(["ep", "t"], ascending=[True, False]), **NAMES, time="t"),
     "no last action": lambda f: read_log(f.assign(u=f["u"].where(f["ep"] == f["ep"].shift(-1))), **NAMES),
     "nullable types": lambda f: read_log(f.convert_dtypes(), **NAMES),
+    "sparse columns": lambda f: read_log(f.astype(pd.SparseDtype(float, 0)), **NAMES),
     "objects": lambda f: read_log(f.astype(object), **NAMES),
 }
 
@@ -167,6 +171,7 @@ ROWS = np.zeros((5, 2))
         (([ROWS, ROWS], [ROWS[:4], ROWS[:2]]), {}, "episode 1 has 5 states, but 2 actions"),
         ((np.zeros((5, 8, 8, 3)),), {"one_episode": True}, "a row of variables"),
         ((np.zeros((5, 3000)),), {"one_episode": True}, "the limit is 2,048"),
+        ((np.zeros((5, 1500)),), {"one_episode": True}, "the limit is 1,024"),
         ((ROWS[:0], ROWS[:0], ROWS[:0]), {}, "no transitions"),
         ((ROWS, ROWS, ROWS), {"types": {"s7": "continuous"}}, "'s7'"),
         ((ROWS, ROWS, ROWS), {"types": {"s0": "categorial"}}, "did you mean 'categorical'"),
@@ -175,7 +180,7 @@ ROWS = np.zeros((5, 2))
         (({"x": [1.0, 2.0]},), {"state": "x", "action": "x"}, "'x' is named twice"),
         (({"x": pd.date_range("2020", periods=3)},), {"one_episode": True}, "numbers or labels"),
         (({"x": [1.0, 2.0], "t": [3, 3]},), {"time": "t", "one_episode": True}, "row 0 and row 1"),
-        (({"x": [f"[{n}.5, 1.0]" for n in range(50)]},), {"one_episode": True}, "give plain numbers"),
+        (({"x": [f"{n}.5 m" for n in range(50)]},), {"one_episode": True}, "give plain numbers"),
         (({"x": [1.0, 2.0], "d": [0, 7]},), {"done": "d"}, "true and false"),
     ],
 )

@@ -1,8 +1,7 @@
 """Arrays, frames and dicts in one form: flat columns, and the tree of factors that they fill."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import inf, prod
 from typing import Any, Self
 
@@ -11,46 +10,64 @@ import pandas as pd
 
 from grader.codec import Codec, Leaf, Tree
 from grader.errors import InputError
+from grader.logs.cells import stack_arrays
+from grader.logs.names import pair_names
 from grader.logs.options import check_size
-
-Locator = Callable[[int], str]
+from grader.logs.origin import Origin
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ColumnSet:
     """States, actions or next states as they were logged: nothing is checked or encoded yet."""
 
     role: str
     tree: Tree
     columns: list[pd.Series]  # each is named as messages should name it
     rows: np.ndarray  # the positions in use
-    locate: Locator = "row {}".format  # words a position for a message
+    origin: Origin
+    groups: dict[str, list[int]]  # each factor's columns
     declared: bool = False  # the tree has its labels and bounds from a space
 
     @classmethod
-    def of(cls, value: Any, role: str) -> Self:
+    def of(cls, value: Any, role: str, origin: Origin | None = None) -> Self:
+        """The columns of `value`, which messages call `role`. With no `origin`, rows count from 0."""
         tree, columns = ({}, []) if value is None else _flatten(value, role, None)
         if len({len(column) for column in columns}) > 1:
             short, *_, long = sorted(columns, key=len)
             raise InputError(
                 f"in {role}, {short.name!r} has {len(short)} rows, but {long.name!r} has {len(long)}"
             )
-        return cls(role, tree, columns, np.arange(len(columns[0]) if columns else 0))
+        rows = np.arange(len(columns[0]) if columns else 0)
+        return cls(role, tree, columns, rows, origin or Origin.of(rows), Codec(tree).groups(_prefix(role)))
 
-    @cached_property
-    def groups(self) -> dict[str, list[int]]:
-        """Each factor's columns."""
-        return Codec(self.tree).groups(_prefix(self.role))
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The rows of all `parts`, end to end, in the first one's order of columns."""
+        parts = [part.ordered_like(parts[0]) for part in parts]
+        starts = np.cumsum([0, *(len(part.origin.numbers) for part in parts)])
+        columns = zip(*(part.columns for part in parts), strict=True)
+        return replace(
+            parts[0],
+            columns=[pd.concat(pieces, ignore_index=True).rename(pieces[0].name) for pieces in columns],
+            rows=np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)]),
+            origin=Origin.join([part.origin for part in parts]),
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, rows: np.ndarray) -> Self:
+        """Only these `rows` of those in use."""
         return replace(self, rows=self.rows[rows]) if self.columns else self
 
-    def ordered_like(self, other: "Sheet") -> Self:
-        """Match factors by name, or by position where the two sheets share no name."""
+    def ordered_like(self, other: "ColumnSet") -> Self:
+        """The columns in the order of `other`: by name, or by position where the names do not tell."""
         ours, theirs = self.groups, other.groups
+        if not ours.keys() & theirs.keys() and len(ours) == len(theirs):
+            paired = pair_names(list(theirs), list(ours))
+            if paired and sum(map(len, ours.values())) == len(other.columns):
+                ours = {name: ours[own] for name, own in zip(theirs, paired, strict=True)}
+        like = replace(self, tree=other.tree, groups=theirs)
         if ours.keys() & theirs.keys():
             for name in theirs | ours:
                 if len(ours.get(name, ())) != len(theirs.get(name, ())):
@@ -58,12 +75,12 @@ class Sheet:
                         f"{name!r} has {len(theirs.get(name, ()))} columns in {other.role}, "
                         f"but {len(ours.get(name, ()))} in {self.role}"
                     )
-            return replace(self, tree=other.tree, columns=[self.columns[c] for n in theirs for c in ours[n]])
+            return replace(like, columns=[self.columns[c] for n in theirs for c in ours[n]])
         if len(self.columns) != len(other.columns):
             raise InputError(
                 f"{other.role} have {len(other.columns)} columns, but {self.role} {len(self.columns)}"
             )
-        return replace(self, tree=other.tree)
+        return like
 
 
 def is_episodes(value: Any, otherwise_bounded: bool) -> bool:
@@ -78,20 +95,17 @@ def is_episodes(value: Any, otherwise_bounded: bool) -> bool:
     return rank > 1 or (rank == 1 and not otherwise_bounded and len(set(map(np.size, value))) > 1)
 
 
-def join_episodes(episodes: Any, role: str) -> tuple[Sheet, np.ndarray]:
-    """One sheet of all the episodes, and each one's number of rows."""
+def join_episodes(episodes: Any, role: str) -> tuple[ColumnSet, np.ndarray]:
+    """The columns of all the `episodes`, and each one's number of rows."""
     try:
         lengths = np.array([_length(episode) for episode in episodes])
         joined = _concatenate([episode for episode, rows in zip(episodes, lengths, strict=True) if rows])
     except (TypeError, ValueError, LookupError) as error:
         raise InputError(f"{role} must be a list of episodes that have the same columns: {error}") from error
-    starts = np.cumsum(lengths) - lengths
-
-    def locate(row: int) -> str:
-        episode = np.searchsorted(starts, row, side="right") - 1
-        return f"row {row - starts[episode]} of episode {episode}"
-
-    return replace(Sheet.of(joined, role), locate=locate), lengths
+    sources = np.repeat(np.arange(len(lengths)), lengths)
+    numbers = np.arange(len(sources)) - (np.cumsum(lengths) - lengths)[sources]
+    origin = Origin(numbers, sources, [f"episode {at}" for at in range(len(lengths))])
+    return ColumnSet.of(joined, role, origin), lengths
 
 
 def _length(episode: Any) -> int:
@@ -114,6 +128,7 @@ def _flatten(value: Any, role: str, name: str | None) -> tuple[Tree, list[pd.Ser
         value = {field: value[field] for field in value.dtype.names}
     if name is None and isinstance(value, pd.Series) and value.name is not None:
         value = value.to_frame()
+    value = stack_arrays(value)
     is_frame = isinstance(value, pd.DataFrame)
     if isinstance(value, Mapping) or (is_frame and name is None and value.columns.dtype.kind != "i"):
         tree: dict[str, Tree] = {}
@@ -126,7 +141,7 @@ def _flatten(value: Any, role: str, name: str | None) -> tuple[Tree, list[pd.Ser
         return tree, columns
     if is_frame:
         shape, columns = [value.shape[1]], [column for _, column in value.items()]
-    elif isinstance(value, pd.Series | pd.Categorical) and not _holds_arrays(value):
+    elif isinstance(value, pd.Series | pd.Categorical):
         shape, columns = [], [pd.Series(value)]
     else:
         array = _array(value, name or role)
