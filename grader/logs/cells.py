@@ -31,7 +31,7 @@ def is_text(column: Any) -> bool:
 
 def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
     """The mark that most numbers in the text `columns` need, as 0,5 does; None if they read either way."""
-    texts = [_arrow(column) for column in columns]
+    texts = [text for text in map(_arrow, columns) if _may_hold(text, b".,")]
     for rows in (1000, None):  # the first rows nearly always tell
         cells = [_plain(text[:rows]) for text in texts]
         point, comma = (sum(_is_number(text, mark).true_count for text in cells) for mark in ".,")
@@ -42,16 +42,20 @@ def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
 
 def ambiguous_number(column: pd.Series) -> tuple[int, str] | None:
     """The position and text of the first cell of `column` that, like 1,234, depends on the decimal mark."""
-    found = arrow.match_substring_regex(text := _plain(_arrow(column)), r"^[-+]?[1-9]\d?\d?[.,]\d\d\d$")
+    if not _may_hold(text := _arrow(column), b".,"):
+        return None
+    found = arrow.match_substring_regex(text := _plain(text), r"^[-+]?[1-9]\d?\d?[.,]\d\d\d$")
     return (row := arrow.index(found, True).as_py(), text[row].as_py()) if found.true_count else None
 
 
 def parse_cells(column: pd.Series, mark: str) -> pd.Series:
     """The text `column` with each cell as a number or a Boolean if it is one, under the decimal `mark`."""
     text = _arrow(column)
-    with suppress(pyarrow.ArrowInvalid):
+    with suppress(pyarrow.ArrowInvalid):  # plain numbers are the common case, and need no pattern
         if mark == ".":
             return _cast(text)
+        if not _may_hold(text, b"."):
+            return _cast(pyarrow.chunked_array(map(_with_points, text.chunks), "string"))
     text = _plain(text)
     is_number = _is_number(text, mark)
     digits = arrow.replace_substring(arrow.replace_substring_regex(text, THOUSANDS[mark], ""), mark, ".")
@@ -71,7 +75,8 @@ def stack_arrays(column: Any) -> Any:
     """A row for each cell if `column` holds arrays, or text such as "[0.1 0.2]"; else `column` itself."""
     if not isinstance(column, pd.Series) or column.dtype.kind in "iufbMm":
         return column
-    first = next(iter(column.iloc[:1000].dropna()), None)
+    first: Any = next(iter(column.iloc[:1000].dropna()), None)
+    cells: list[Any]
     if isinstance(first, str) and is_text(column) and _split(first) is not None:
         cells = [_split(cell) if isinstance(cell, str) else None for cell in column]
     elif isinstance(first, list | tuple) or np.ndim(first) > 0:
@@ -100,9 +105,19 @@ def _split(cell: str) -> list[float] | None:
 
 
 def _arrow(column: pd.Series) -> pyarrow.ChunkedArray:
-    return pyarrow.chunked_array(
-        getattr(text := pyarrow.array(column, from_pandas=True), "chunks", [text])
-    ).cast("string")
+    return pyarrow.table([pyarrow.array(column, from_pandas=True)], ["text"])["text"].cast("string")
+
+
+def _may_hold(text: pyarrow.ChunkedArray, marks: bytes) -> bool:
+    """Searching the cells' bytes as one block is many times faster than searching each cell."""
+    blocks = (bytes(chunk.buffers()[2] or b"") for chunk in text.chunks)
+    return any(mark in block for block in blocks for mark in marks)
+
+
+def _with_points(text: pyarrow.Array) -> pyarrow.Array:
+    valid, offsets, block = text.buffers()
+    block = pyarrow.py_buffer(bytes(block or b"").replace(b",", b"."))
+    return pyarrow.Array.from_buffers(text.type, len(text), [valid, offsets, block], offset=text.offset)
 
 
 def _plain(text: pyarrow.ChunkedArray) -> pyarrow.Array:

@@ -86,14 +86,15 @@ def _read_rows(
             f"{path}: row {above + ragged[0].number} has {ragged[0].actual_columns} values, but the header "
             f"has {width}; correct it, or leave such rows out with --drop-bad-rows (drop_bad_rows=True)"
         ) from error
-    # For each row of the file, its row in the table. A ragged one becomes empty, so that it is not bridged.
-    places = np.full(len(table) + len(skipped), -1)
-    places[np.delete(np.arange(len(places)), skipped)] = np.arange(len(table))
     filled = np.logical_or.reduce([column.is_valid().to_numpy() for column in table.columns])
     if width == 1:  # in a single column, a blank row is a missing value
         filled = np.logical_or.accumulate(filled[::-1])[::-1]
+    if filled.all() and not skipped:
+        return table, above + 1 + np.arange(len(table))
+    # For each row of the file, its row in the table. A ragged one becomes empty, so that it is not bridged.
+    places = np.full(len(table) + len(skipped), -1)
+    places[np.delete(np.arange(len(places)), skipped)] = np.arange(len(table))
     kept = np.append(filled, False)[places]
     kept[[row.number - 1 for row in ragged]] = True
-    if skipped or not kept.all():
-        table = table.take(pyarrow.array(places[kept], mask=places[kept] < 0))
+    table = table.take(pyarrow.array(places[kept], mask=places[kept] < 0))
     return table, above + 1 + np.flatnonzero(kept)

@@ -80,7 +80,7 @@ def encode(steps: Steps, options: ReadOptions) -> Log:
     reasons = {BAD_VALUE: len(states) - len(good), MISSING_STEP: steps.missing}
 
     def encode_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[ColumnSpec]]:
-        places = [part.rows[rows] if part.columns else rows for part, _ in parts[:3]]
+        places = [part.take(rows).rows for part, _ in parts[:3]]
         return _encode_columns(
             cells[:3], places, state_kinds + action_kinds, _declared(states) + _declared(actions)
         )
@@ -161,8 +161,9 @@ def _good_rows(parts: list[ColumnSet], cells: list[list[pd.Series]], drop: bool)
     spoiled = np.zeros(len(parts[0]), dtype=bool)
     for part, columns in zip(parts, cells, strict=True):
         for logged, column in zip(part.columns, columns, strict=True):
-            bad = bad_cells(column)[part.rows]
-            if bad.any() and not drop:
+            if not (bad := bad_cells(column)).any():
+                continue
+            if (bad := bad[part.rows]).any() and not drop:
                 row = part.rows[bad].min()
                 raise bad_cell_error(
                     logged.iloc[row], f"column {logged.name!r} of the {part.role}", part.origin.describe(row)

@@ -111,7 +111,7 @@ def pair_rows(
             "or declare one episode (--one-episode, one_episode=True)"
         )
     # A row with no id counts as its predecessor's, until it is refused or dropped.
-    keys = [pd.factorize(tidy(column, "id").ffill())[0] for column in ids.columns] or [np.zeros(len(states))]
+    keys = [pd.factorize(tidy(column, "id").ffill())[0] for column in ids.columns] or [np.zeros(len(states), int)]
     if len(time.columns) > 1:
         raise InputError("time must be one column")
     clock = read_clock(time.columns[0], options.time_format, keys) if time.columns else None
@@ -148,6 +148,8 @@ def _episode_ids(keys: list[np.ndarray], ended: np.ndarray, clock: pd.Series | N
         way = slice(None, None, -1 if is_reversed else 1)
         earlier = ends[way].groupby([key[way] for key in keys]).cumsum().to_numpy()[way] - ended
         keys = [*keys, earlier]
+    if len(keys) == 1 and keys[0].min(initial=0) >= 0:
+        return keys[0]
     return ends.groupby(keys, sort=False).ngroup().to_numpy()
 
 

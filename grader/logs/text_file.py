@@ -21,12 +21,13 @@ def read_text(path: Path, encoding: str | None) -> bytes:
         _check_size(path)
     with pyarrow.input_stream(path) as stream:
         data = stream.read()
+    is_ascii = data.isascii()
     if encoding is None:
-        evidence = data[: 2**14] if data.isascii() else data
+        evidence = data[: 2**14] if is_ascii else data
         match = charset_normalizer.from_bytes(evidence, cp_isolation=ENCODINGS, threshold=1).best()
         encoding = match.encoding if match else "utf_8"
     try:
-        if not (encoding == "utf_8" and data.isascii()):
+        if not (encoding == "utf_8" and is_ascii):
             data = data.decode(encoding).removeprefix("\ufeff").encode()
     except (UnicodeError, LookupError) as error:
         raise InputError(f"{path} is not {encoding} text: name its encoding, as in --encoding gbk") from error
@@ -42,7 +43,7 @@ def _check_size(path: Path) -> None:
         while len(block := np.frombuffer(stream.read(BLOCK_BYTES), np.uint8)):
             space = block == ord(" ")
             between = [np.count_nonzero(block == mark) for mark in b",;\t|"]
-            values += max(*between, np.count_nonzero(space[1:] > space[:-1]))
-            values += np.count_nonzero(block == ord("\n"))
+            values += int(max(*between, np.count_nonzero(space[1:] > space[:-1])))
+            values += int(np.count_nonzero(block == ord("\n")))
             check_file_size(size := size + len(block))
             check_values(values, path)
