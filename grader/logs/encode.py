@@ -17,7 +17,7 @@ from grader.logs.columns import ColumnSet
 from grader.logs.episodes import Steps, hidden_resets, split_episodes
 from grader.logs.options import ReadOptions, check_size
 from grader.logs.origin import Origin
-from grader.logs.values import bad_cell_error, bad_cells, settle, tidy
+from grader.logs.values import bad_cell_error, bad_cells, is_real, settle, tidy
 from grader.transitions import Transitions
 
 Cells = tuple[pd.Series, np.ndarray]  # a tidy column, and its rows that are in use
@@ -118,7 +118,16 @@ def _encode_columns(
     inputs, targets = np.empty((len(causes), len(rows[0]))), np.empty((width, len(rows[0])))
     for at, cause in enumerate(causes):
         is_ordered = partial(_is_ordered, at, causes, next_states)
-        values, spec = _encode_column([cause, *next_states[at : at + 1]], kinds[at], known[at], is_ordered)
+        parts = [cause, *next_states[at : at + 1]]
+        if at < width and not known[at] and not kinds[at] and all(is_real(column) for column, _ in parts):
+            # The common case, which needs no copy to decide on.
+            for (column, own), row in zip(parts, (inputs[at], targets[at]), strict=True):
+                column.to_numpy(float).take(own, out=row, mode="clip")
+            found.append(
+                ColumnSpec([], np.result_type(*(column.dtype for column, _ in parts)).name, -inf, inf)
+            )
+            continue
+        values, spec = _encode_column(parts, kinds[at], known[at], is_ordered)
         inputs[at] = values[: len(rows[0])]
         if at < width:
             targets[at] = values[len(rows[0]) :]

@@ -110,8 +110,10 @@ def pair_rows(
             "end flags (--done, done=) or next states (--next-state, next_state=), "
             "or declare one episode (--one-episode, one_episode=True)"
         )
-    # A row with no id counts as its predecessor's, until it is refused or dropped.
-    keys = [pd.factorize(tidy(column, "id").ffill())[0] for column in ids.columns] or [np.zeros(len(states), int)]
+    # A row with no id counts as its neighbour's, until it is refused or dropped.
+    keys = [pd.factorize(tidy(column, "id").ffill().bfill())[0] for column in ids.columns] or [
+        np.zeros(len(states), int)
+    ]
     if len(time.columns) > 1:
         raise InputError("time must be one column")
     clock = read_clock(time.columns[0], options.time_format, keys) if time.columns else None
@@ -148,7 +150,7 @@ def _episode_ids(keys: list[np.ndarray], ended: np.ndarray, clock: pd.Series | N
         way = slice(None, None, -1 if is_reversed else 1)
         earlier = ends[way].groupby([key[way] for key in keys]).cumsum().to_numpy()[way] - ended
         keys = [*keys, earlier]
-    if len(keys) == 1 and keys[0].min(initial=0) >= 0:
+    if len(keys) == 1:
         return keys[0]
     return ends.groupby(keys, sort=False).ngroup().to_numpy()
 

@@ -72,6 +72,14 @@ def bad_cell_error(cell: Any, column: str, row: str) -> InputError:
     return InputError(f"{column} is {fault} in {row}; {fix}")
 
 
+def is_real(column: pd.Series) -> bool:
+    """Whether the first rows of a tidy `column` show that it holds neither integers nor a switch."""
+    if column.dtype.kind != "f":
+        return False
+    first = np.unique(column.to_numpy()[:1000])
+    return len(first) > FEW_VALUES and bool((first[np.isfinite(first)] % 1).any())
+
+
 def settle(
     values: pd.Series, kind: str | None, had_gaps: bool, is_action: bool, is_ordered: Callable[[], bool]
 ) -> tuple[list[Any], str]:
@@ -90,7 +98,7 @@ def settle(
     dtype = values.dtype
     if dtype.kind in "Mmc":
         raise InputError(f"column {values.name!r} holds {dtype} values; factors must be numbers or labels")
-    if dtype.kind == "f" and not kind and not had_gaps and values[:1000].nunique() > FEW_VALUES:
+    if not kind and is_real(values):
         return [], dtype.name
     distinct = values.unique()
     repeats = 1 < len(distinct) <= min(FEW_CODES, len(values) / 5)  # so the few values are no accident
