@@ -32,8 +32,8 @@ def open_csv(path: Path, options: ReadOptions) -> LogTable:
     body = pyarrow.py_buffer(data)[sum(map(len, lines[: ends[start - 1] if start else 0])) :]
     table, numbers = _read_rows(body, delimiter, len(header), start, options.drop_bad_rows, path)
     columns = [pd.Series(pd.arrays.ArrowExtensionArray(column)) for column in table.columns]
-    # Where semicolons part the columns, a point may just as well mark thousands.
-    return LogTable.of_text(header, columns, Origin.of(numbers, path.name), options, delimiter != ";")
+    usual = "," if delimiter == ";" else "."  # semicolons part the columns where the comma is taken
+    return LogTable.of_text(header, columns, Origin.of(numbers, path.name), options, usual)
 
 
 def _head(data: bytes) -> list[bytes]:

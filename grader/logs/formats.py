@@ -104,7 +104,7 @@ def open_spreadsheet(path: Path, options: ReadOptions) -> LogTable:
     rows = sheets[best[0]].iloc[start:]
     rows = rows.mask(rows == "").dropna(how="all")
     origin = Origin.of(rows.index.to_numpy() + 1, path.name)
-    return LogTable.of_text(header, [column for _, column in rows.items()], origin, options, False)
+    return LogTable.of_text(header, [column for _, column in rows.items()], origin, options, None)
 
 
 def open_json_lines(path: Path, options: ReadOptions) -> LogTable:
@@ -123,4 +123,4 @@ def open_json_lines(path: Path, options: ReadOptions) -> LogTable:
                 ) from error
             records[number] = {}
     rows, origin = pd.json_normalize(list(records.values())), Origin.of(np.array([*records]), path.name)
-    return LogTable.of_text(list(rows), [column for _, column in rows.items()], origin, options, True)
+    return LogTable.of_text(list(rows), [column for _, column in rows.items()], origin, options, ".")

@@ -34,12 +34,15 @@ def find_header(head: Sequence[Sequence[str]], options: ReadOptions, source: str
 
     def is_data(row: list[str]) -> bool:
         cells = [row[at] for at in numeric if at < len(row)]
-        return len(row) == width and 0 < _count_numbers(cells) >= len(numeric) / 2 and not _words(cells)
+        fractions = sum(bool(re.fullmatch(r"[-+]?\d*[.,]\d\S*", cell)) for cell in cells)
+        is_numbers = 0 < _count_numbers(cells) >= len(numeric) / 2
+        # Names may be whole numbers, but a word among fractions is a bad value.
+        return len(row) == width and is_numbers and fractions >= len(_words(cells))
 
     def fit(at: int) -> tuple[int, bool, int]:
         words = _words(rows[at])
         named = sum(bool(matches(name, words)) for name in column_names(options)[:20] if "*" not in name)
-        return named, abs(len(rows[at]) - width) <= 1, len(set(rows[at]) - {""})
+        return named, len(rows[at]) >= width - 1 and not any(rows[at][width:]), len(set(rows[at]) - {""})
 
     first = next((at for at, row in rows.items() if is_data(row)), len(head))
     best = max((at for at in rows if at < first), key=fit, default=None)

@@ -54,7 +54,12 @@ class LogTable:
 
     @classmethod
     def of_text(
-        cls, header: list[str], columns: list[pd.Series], origin: Origin, options: ReadOptions, points: bool
+        cls,
+        header: list[str],
+        columns: list[pd.Series],
+        origin: Origin,
+        options: ReadOptions,
+        usual: str | None,
     ) -> Self:
         """A table whose numbers may be written as text.
 
@@ -63,7 +68,7 @@ class LogTable:
             columns: Their cells.
             origin: The numbers of the rows.
             options: These may give the decimal mark.
-            points: Whether 1.234 is a decimal where no other number shows the mark.
+            usual: The decimal mark of such files, for numbers like 1.234 where no other shows the mark.
 
         Returns:
             A table that gives numbers as numbers.
@@ -76,7 +81,7 @@ class LogTable:
                 return cells.infer_objects() if isinstance(cells, pd.Series) else cells
             mark = options.decimal or decimal_mark([cells])
             unclear = None if mark else ambiguous_number(cells)
-            if unclear and not (mark := file_mark()) and not (points and "." in unclear[1]):
+            if unclear and not (mark := file_mark() or _usual_mark(cells, unclear[1], usual)):
                 raise InputError(
                     f"{unclear[1]!r} in {origin.describe(unclear[0])} could be a decimal or thousands: "
                     "give the decimal mark with --decimal (decimal=)"
@@ -88,6 +93,15 @@ class LogTable:
     def named(self, name: str) -> Self:
         """The same table, which messages call `name`."""
         return replace(self, name=name, origin=self.origin and replace(self.origin, names=[name]))
+
+
+def _usual_mark(cells: pd.Series, unclear: str, usual: str | None) -> str | None:
+    """The `usual` decimal mark, unless the cells look like thousands, as 1,234 does beside 987."""
+    if usual is None or usual not in unclear:
+        return None
+    numbers = pd.to_numeric(parse_cells(cells, usual), errors="coerce").abs()
+    largest = numbers[numbers % 1 != 0].max()
+    return None if usual == "," and numbers.max() >= max(100, 10 * largest) else usual
 
 
 def has_usual_names(data: Any) -> bool:

@@ -24,6 +24,9 @@ def read_clock(column: pd.Series, time_format: str | None, keys: list[np.ndarray
     """
     if column.dtype.kind in "Mm":
         return _seconds(column)
+    if column.dtype.kind in "iu" and not time_format and column.between(1900_01_01, 2100_01_01).all():
+        days = pd.to_datetime(column.astype(str), format="%Y%m%d", errors="coerce")
+        return column if days.hasnans else _seconds(days)
     if column.dtype.kind in "iuf" and not time_format:
         return tidy(column, None)
     text = column.astype("string").str.strip()

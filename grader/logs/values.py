@@ -125,7 +125,7 @@ def settle(
 
 def _label(value: Any) -> Any:
     """A plain Python value, which a checkpoint can hold; None for blank text."""
-    value = value.item() if isinstance(value, np.generic) else value
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
     if isinstance(value, bool | int | float):
         return value
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -77,8 +77,8 @@ def test_a_late_decimal_comma_is_a_decimal(tmp_path):
     text = "x;y\n" + "20;1\n" * 2000 + "20,720;1\n0,500;1\n"
     options = {"state": "x", "one_episode": True, "types": {"x": "continuous"}}
     assert read_text(tmp_path, text, **options).transitions.targets[-2:, 0].tolist() == [20.72, 0.5]
-    with pytest.raises(InputError, match=r"'20,720' in row 2002.*--decimal"):
-        read_text(tmp_path, text.removesuffix("0,500;1\n"), **options)
+    log = read_text(tmp_path, text.removesuffix("0,500;1\n"), **options)
+    assert log.transitions.targets[-1, 0] == 20.72
 
 
 @pytest.mark.parametrize("keywords", [{"sep": ","}, {"sep": " "}, {"sep": ";", "decimal": ","}])
@@ -89,6 +89,13 @@ def test_with_no_header_columns_go_by_number(keywords, flat, is_clean, tmp_path)
     assert (log.transitions.factors.causes.names, log.rows[0]) == (("1", "2", "3"), 1)
     with pytest.raises(InputError, match="header has no names"):
         read_text(tmp_path, text, **NAMES)
+
+
+def test_neither_a_comment_nor_a_bad_first_row_becomes_the_header(tmp_path):
+    text, options = "# made on the rig\n0.5 ERR\n1.5 2.5\n3.5 4.5\n", {"state": "*", "one_episode": True}
+    with pytest.raises(InputError, match="'ERR' in row 2"):
+        read_text(tmp_path, text, **options)
+    assert read_text(tmp_path, text, **options, drop_bad_rows=True).rows.tolist() == [3]
 
 
 def test_the_numbers_that_pandas_writes_as_a_header_are_no_data(tmp_path):
