@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -131,7 +132,12 @@ def _is_number(text: pyarrow.Array, mark: str) -> pyarrow.BooleanArray:
 
 
 def _cast(text: pyarrow.Array | pyarrow.ChunkedArray) -> pd.Series:
+    def cast(kind: str) -> pd.Series:
+        with ThreadPoolExecutor(pyarrow.cpu_count()) as pool:
+            chunks = pool.map(lambda chunk: chunk.cast(kind), getattr(text, "chunks", [text]))
+            return pyarrow.chunked_array(chunks, kind).to_pandas()
+
     with suppress(pyarrow.ArrowInvalid):
         text[:100].cast("int64")  # a cast that fails is slow, so a few cells are tried first
-        return text.cast("int64").to_pandas()
-    return text.cast("float64").to_pandas()
+        return cast("int64")
+    return cast("float64")

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.csv
-from clevercsv import Detector
 
 from grader.errors import InputError
 from grader.logs.header import HEAD_ROWS, find_header
@@ -41,8 +40,10 @@ def _head(data: bytes) -> list[bytes]:
 
 
 def _delimiter(data: bytes) -> str:
+    from clevercsv.detect import Detector  # slow to import, and only text files need it
+
     lines = [re.sub(rb" +", b" ", line.strip(b" \r\n")) for line in _head(data) if not line.startswith(b"#")]
-    sample = b"\n".join(line[:1000] for line in lines[:60] if line).decode(errors="ignore")
+    sample = b"\n".join(line[:1000] for line in lines[:40] if line).decode(errors="ignore")
     dialect = Detector().detect(sample, delimiters=list(",;\t| "))
     return (dialect and dialect.delimiter) or ","
 

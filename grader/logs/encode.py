@@ -14,14 +14,13 @@ from grader.codec import Codec, Leaf, Tree
 from grader.errors import InputError, unknown
 from grader.factors import Factors
 from grader.logs.columns import ColumnSet
+from grader.logs.counts import Cells, is_ordered
 from grader.logs.episodes import Steps, hidden_resets, split_episodes
 from grader.logs.options import ReadOptions, check_size
 from grader.logs.origin import Origin
 from grader.logs.values import bad_cell_error, bad_cells, is_real, settle, tidy
 from grader.transitions import Transitions
 
-Cells = tuple[pd.Series, np.ndarray]  # a tidy column, and its rows that are in use
-MIN_CORRELATION = 0.5
 BAD_VALUE = "had an empty or infinite value"
 MISSING_STEP = "would span a gap in time, where a step was not logged"
 RESET = "had the next episode's start as their next state"
@@ -117,7 +116,7 @@ def _encode_columns(
     causes, width, found = states + actions, len(states), []
     inputs, targets = np.empty((len(causes), len(rows[0]))), np.empty((width, len(rows[0])))
     for at, cause in enumerate(causes):
-        is_ordered = partial(_is_ordered, at, causes, next_states)
+        is_count = partial(is_ordered, at, causes, next_states)
         parts = [cause, *next_states[at : at + 1]]
         if at < width and not known[at] and not kinds[at] and all(is_real(column) for column, _ in parts):
             # The common case, which needs no copy to decide on.
@@ -127,30 +126,12 @@ def _encode_columns(
                 ColumnSpec([], np.result_type(*(column.dtype for column, _ in parts)).name, -inf, inf)
             )
             continue
-        values, spec = _encode_column(parts, kinds[at], known[at], is_ordered)
+        values, spec = _encode_column(parts, kinds[at], known[at], is_count)
         inputs[at] = values[: len(rows[0])]
         if at < width:
             targets[at] = values[len(rows[0]) :]
         found.append(spec if known[at] or at >= width else spec._replace(low=-inf, high=inf))
     return inputs, targets, found
-
-
-def _is_ordered(at: int, causes: list[Cells], effects: list[Cells]) -> bool:
-    """Whether a column is correlated with any across a step. Counts are; codes in no order are not."""
-    before, after = (
-        pd.DataFrame({i: c.array[rows[:: 1 + len(rows) // 5000]] for i, (c, rows) in enumerate(side)})
-        .select_dtypes(["number", "bool"])
-        .astype(float)
-        for side in (causes, effects)
-    )
-    changes = (after - before).dropna(axis=1)
-    with np.errstate(all="ignore"):  # a constant column has no correlation
-        links = [side.drop(columns=at, errors="ignore").corrwith(before[at]) for side in (after, changes)]
-        if at in after:
-            moved = changes[at] != 0  # a code that merely stays is correlated with itself too
-            links += [before[moved].corrwith(after[at][moved])] if moved.sum() > 2 else []
-            links.append(before.drop(columns=at).corrwith(changes[at]))
-    return bool((pd.concat(links).abs() > MIN_CORRELATION).any())
 
 
 def _kinds(types: Mapping[str, str], *parts: ColumnSet) -> list[list[str | None]]:
@@ -190,7 +171,7 @@ def _declared(part: ColumnSet) -> list[ColumnSpec | None]:
 
 
 def _encode_column(
-    parts: list[Cells], kind: str | None, known: ColumnSpec | None, is_ordered: Callable[[], bool]
+    parts: list[Cells], kind: str | None, known: ColumnSpec | None, is_count: Callable[[], bool]
 ) -> tuple[np.ndarray, ColumnSpec]:
     """A state's column comes in two parts, before and after, which must share their labels."""
     name = parts[0][0].name
@@ -202,7 +183,7 @@ def _encode_column(
     labels, dtype = (
         (known.labels, known.dtype)
         if known and not kind
-        else settle(values, kind, had_gaps, len(parts) == 1, is_ordered)
+        else settle(values, kind, had_gaps, len(parts) == 1, is_count)
     )
     if not labels:
         numbers = values.to_numpy(dtype=float)

@@ -81,7 +81,7 @@ def is_real(column: pd.Series) -> bool:
 
 
 def settle(
-    values: pd.Series, kind: str | None, had_gaps: bool, is_action: bool, is_ordered: Callable[[], bool]
+    values: pd.Series, kind: str | None, had_gaps: bool, is_action: bool, is_count: Callable[[], bool]
 ) -> tuple[list[Any], str]:
     """Decide whether a column holds categories or numbers.
 
@@ -90,7 +90,7 @@ def settle(
         kind: Its declared type, if any.
         had_gaps: Whether it had gaps, which turn integers into floats.
         is_action: Whether it is an action, which must not be given values between those of a switch.
-        is_ordered: Tells whether its integers behave as counts, as opposed to codes.
+        is_count: Tells whether its integers behave as counts, as opposed to codes.
 
     Returns:
         The sorted labels, which are none for numbers, and the NumPy type.
@@ -111,7 +111,7 @@ def settle(
         return [], "float64" if dtype.kind == "b" else dtype.name
     if not kind and dtype.kind in "iu" and len(distinct) > FEW_CODES:
         has_holes = int(distinct.max()) - int(distinct.min()) >= len(distinct)
-        if len(distinct) > FEW_VALUES or (not (is_action and has_holes) and is_ordered()):
+        if len(distinct) > FEW_VALUES or (not (is_action and has_holes) and is_count()):
             return [], dtype.name
     if len(distinct) > MAX_LEVELS:
         raise InputError(

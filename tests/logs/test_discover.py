@@ -99,6 +99,15 @@ def test_notes_come_together_before_the_advice(discover):
     assert "rows 7, 9." in printed
 
 
+def test_options_are_yaml(discover, capsys):
+    with pytest.raises(SystemExit):
+        discover("--options {depth:")
+    assert "--options must be YAML" in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        discover('--options {"depth":3}')
+    assert "'depth'" in capsys.readouterr().err
+
+
 def test_odd_names_stay_text(discover, flat):
     flat.rename(columns={"x": "<b>x</b>", "v": "=1+1", "u": "a_b%"}).to_csv("log.csv", index=False)
     discover("--types =1+1=continuous", "log.csv --state <b>x</b>,=1+1 --action a_b% --episode ep")

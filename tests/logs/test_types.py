@@ -1,5 +1,6 @@
 """Which columns are numbers, and which are categories."""
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -24,6 +25,12 @@ def test_counts_are_ordered_numbers_that_can_grow(stock):
 def test_codes_in_no_order_stay_categories(stock):
     rooms = np.random.default_rng(1).permutation(31)[stock[0]]
     assert read_log(rooms, stock[1], one_episode=True).states.levels.tolist() == [31]
+
+
+def test_the_numbered_cells_of_a_grid_stay_categories():
+    moves = gymnasium.make("FrozenLake-v1", is_slippery=False).unwrapped.P
+    steps = np.array([(cell, move, moves[cell][move][0][1]) for cell in moves for move in range(4)])
+    assert read_log(*steps.T).states.levels.tolist() == [16]
 
 
 @pytest.mark.parametrize("values", [[0.0, 1.0], [0.0, 150.0], [-0.5, 0.0, 0.5]])
