@@ -37,9 +37,9 @@ def is_ordered(at: int, causes: list[Cells], effects: list[Cells]) -> bool:
 
 
 def _is_grid(before: pd.Series, after: pd.Series) -> bool:
-    """Cells that are numbered row by row, as in FrozenLake, correlate too, but move along rows and columns."""
+    """A grid's cell numbers, as in FrozenLake, correlate too, but move one row or one column at a time."""
     width = (after - before).abs().max()
     if width < 3:
         return False
     rows, columns = np.abs(np.subtract(np.divmod(after, width), np.divmod(before, width)))
-    return bool(columns.any() and np.mean(rows + columns <= 1) == 1)
+    return bool(columns.any() and (rows + columns <= 1).all())

@@ -55,7 +55,7 @@ def find_header(head: Sequence[Sequence[str]], options: ReadOptions, source: str
     if not below:
         raise InputError(f"{source} has no rows under its header")
     units = rows[below[0]]
-    if len(numeric) > 1 and below[1:] and _words(units) and not _count_numbers(units):
+    if len(numeric) > 1 and below[1:] and (_words(units) or "-" in units) and not _count_numbers(units):
         below = below[1:]
     return _align(header, [rows[at] for at in below]), below[0]
 

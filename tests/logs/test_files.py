@@ -40,6 +40,7 @@ SPELLINGS = {
     "single spaces": lambda f: "# " + text_of(f, sep=" "),
     "R's row names": lambda f: f.to_csv(index_label=False),
     "a row of units": lambda f: text_of(f).replace("u\n", "u\n-,s,m,m/s,N\n", 1),
+    "a row of no units": lambda f: text_of(f).replace("u\n", "u\n-,,-,-,-\n", 1),
     "a row of group names": lambda f: "run,run,cart,cart,push\n" + text_of(f),
     "export details": lambda f: "Exported,2024-03-01\nRate,10\n\n" + text_of(f),
     "old Mac line ends": lambda f: text_of(f).replace("\n", "\r"),
