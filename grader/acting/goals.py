@@ -212,8 +212,17 @@ def _find_radius(
     if (np.diff(ordered) > 1e-4 * np.ptp(scores)).any():
         return None, extremes
     radius = float(distances[scores == scores.max()].max())
-    # A box passes further out towards its corners than along its axes.
-    along_axes = 0.98 * radius * one_column * continuous * rng.choice([-1, 1], (PROBES, 1))
-    if radius and (test(desired[:PROBES] + along_axes, desired[:PROBES]) < scores.max()).any():
-        return None, extremes
+    if radius and continuous.any():
+        # A ball reaches equally far every way. A box reaches further towards its corners than along its axes.
+        ways = (
+            np.where(np.arange(PROBES)[:, None] % 2, one_column, 1)
+            * continuous
+            * rng.choice([-1, 1], one_column.shape)
+        )
+        ways = ways[ways.any(1)] / np.linalg.norm(ways[ways.any(1)], axis=1, keepdims=True)
+        goals, reach = desired[: len(ways)], np.zeros((len(ways), 1))
+        for stride in radius * 0.5 ** np.arange(9):
+            reach += stride * (test(goals + (reach + stride) * ways, goals) == scores.max())[:, None]
+        if reach.min() < 0.97 * max(radius, reach.max()):
+            return None, extremes
     return radius, extremes

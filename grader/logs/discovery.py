@@ -10,6 +10,7 @@ from grader.graph import Edge, Graph
 from grader.logs.encode import Log
 from grader.logs.options import READ_OPTIONS, check_names
 from grader.logs.read import read_log
+from grader.outliers import find_outliers
 
 
 def discover(
@@ -87,15 +88,16 @@ def graph_of(
         device: Where to compute.
 
     Returns:
-        The graph, with the count of dropped transitions in its `info`.
+        The graph. Its `info` has the count of dropped transitions, and the rows of any outliers.
     """
     from grader.discovery.search import find_graph  # loads torch, which reading a log does not need
 
     required, forbidden = _pairs(require), _pairs(forbid)
-    graph = find_graph(
-        log.transitions, settings, seed=seed, require=required, forbid=forbidden, device=device
-    )
-    return replace(graph, info={**graph.info, "dropped": log.dropped})
+    faulty = find_outliers(log.transitions)
+    steps = log.transitions.take(~faulty) if faulty.any() else log.transitions
+    graph = find_graph(steps, settings, seed=seed, require=required, forbid=forbidden, device=device)
+    outliers = {"outliers": log.rows[faulty].tolist()} if faulty.any() else {}
+    return replace(graph, info={**graph.info, "dropped": log.dropped, **outliers})
 
 
 def _pairs(edges: Iterable[Edge] | None) -> list[Edge]:

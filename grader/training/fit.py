@@ -72,7 +72,7 @@ def fit(
     steps = steps.take(~faulty)
     held_out = _hold_out(steps.episodes, config.seed)
     learner = _LogLearner(agent, posterior_for(agent, None, None), None, steps.take(~held_out), None)
-    learner.held_out, learner.outlying_rows = steps.take(held_out), np.flatnonzero(faulty).tolist()
+    learner.held_out, learner.outlying_rows = steps.take(held_out), log.rows[faulty].tolist()
     return run(learner, out, callbacks, progress)
 
 

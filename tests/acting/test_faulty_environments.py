@@ -84,7 +84,9 @@ def test_a_log_with_a_faulty_reading_fits_as_the_clean_one():
     faulty = log.assign(x=log.x.where(log.index != 100, -999))
     good, bad = (grader.fit(own, progress=False, **reading).summary for own in (log, faulty))
     assert bad["held_out"]["x"]["error"] < max(2 * good["held_out"]["x"]["error"], 0.003)
-    assert len(bad["outliers"]) == 2
+    graph = grader.discover(faulty, **reading)
+    assert [outlier["row"] for outlier in bad["outliers"]] == graph.info["outliers"] == [99, 100]
+    assert graph.edges == {("x", "x"), ("u", "x")}
 
 
 @pytest.mark.parametrize(("offset", "unit"), [(5_400_000, 0.2), (48.137, 1e-5)])
