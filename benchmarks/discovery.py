@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from discovery_systems import FAMILIES, random_steps, random_system
 
+from grader.core.graph import Graph
 from grader.discovery.search import find_graph
 from grader.discovery.settings import DiscoverySettings
-from grader.graph import Graph
 
 RESULTS = Path(__file__).parent / "results"
 FIRST_SEED = 1000  # the engine was tuned on seeds below this

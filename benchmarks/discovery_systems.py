@@ -5,11 +5,11 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 
-from grader.codec import Codec
+from grader.core.codec import Codec
+from grader.core.factors import Factor, Factors
+from grader.core.graph import Graph
+from grader.core.transitions import Transitions
 from grader.environments.synthetic_mechanisms import linear, nonlinear
-from grader.factors import Factor, Factors
-from grader.graph import Graph
-from grader.transitions import Transitions
 
 # From the equations of motion. CartPole: x, x', theta, theta', force. Pendulum: cos, sin, theta', torque.
 # Under random actions the pole falls long before the cart leaves the track.

@@ -15,7 +15,7 @@ from scipy.stats import mannwhitneyu
 import grader
 from grader.discovery.search import find_graph
 from grader.discovery.settings import DiscoverySettings
-from grader.exploration.losses import RowLosses
+from grader.exploration.row_losses import RowLosses
 from grader.exploration.selection import select
 
 SEEDS, KINDS, STEPS = range(10), ("linear", "nonlinear"), 2000
@@ -73,7 +73,7 @@ def selections() -> None:
         steps = agent.replay
         if kind != "none":
             tensors = tuple(torch.tensor(part.T).float() for part in (steps.inputs, steps.targets))
-            losses = RowLosses(agent.view(), agent.config.model.loss)
+            losses = RowLosses(agent.predictor(), agent.config.model.loss)
             steps = steps.take(
                 select(kind, 350, losses, tensors, torch.Generator().manual_seed(seed)).numpy()
             )

@@ -10,9 +10,9 @@ import pandas as pd
 from ledger import explore, figures, ledger, main, show, timings
 
 import grader
-from grader.config import METHODS
+from grader.config.methods import METHODS
+from grader.core.seeds import derive
 from grader.environments import locomotion, traffic
-from grader.seeds import derive
 
 SEEDS, EPISODES = range(3), 5
 AIMS = {"reward": traffic.reward, "haste": traffic.haste}

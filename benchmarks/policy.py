@@ -6,7 +6,7 @@ from statistics import mean
 from time import process_time
 
 import grader
-from grader.acting.control import Planning
+from grader.control.planning import Planning
 
 
 def cost() -> None:

@@ -14,14 +14,17 @@ from pytorch_lightning import Callback
 from timing import LOOK_UPS, PRODUCTS, Row, against_products, command, seconds, settle
 
 import grader
-from grader.acting.control import Planning
 from grader.config import PlannerSettings
-from grader.making import EnvMaker
+from grader.control.choosers import controller_for, simulator_for
+from grader.control.planning import Planning
+from grader.core.rounds import Round
 from grader.reports.sweep import write_report
+from grader.rollout.making import EnvMaker
 from grader.runs import checkpoint
 from grader.runs.folder import RunFolder
-from grader.training.descent import descend
+from grader.training.stepping import GradientSteps
 from grader.training.train import run
+from grader.training.updates import update_networks
 
 QUIET = {"evaluation.episodes": 0, "steps": 1000}
 EXPLORING = {"mode": "explore", "env.kind": "nonlinear"}
@@ -115,9 +118,11 @@ def _update(folder: Path) -> Row:
     class Time(Callback):
         def on_train_start(self, *_: Any) -> None:
             learner.restore(checkpoint.read(folder))
-            learner.schedule = replace(learner.schedule, rounds=9, updates=10 * UPDATES)
-            assert learner.schedule.updates_in(2) == UPDATES
-            found.extend(against_products(partial(descend, learner, 2, None)))
+            agent, schedule = learner.agent, replace(learner.schedule, rounds=9, updates=10 * UPDATES)
+            now = Round(2, schedule, 0, learner.ranks, learner.device)
+            assert now.updates == UPDATES
+            parts = agent, learner.posterior, agent.replay, learner.learner.plans.rows, None, now
+            found.extend(against_products(lambda: update_networks(*parts, GradientSteps(learner, now.ranks))))
             raise StopIteration
 
     with suppress(StopIteration):
@@ -127,7 +132,7 @@ def _update(folder: Path) -> Row:
 
 def _plans(agent: grader.Agent, name: str) -> Iterator[Row]:
     """A whole new plan on default settings: alone, as in `act`, and in a batch, as in training."""
-    controller = agent.controller(agent.simulator(), torch.Generator().manual_seed(0))
+    controller = controller_for(agent, simulator_for(agent), torch.Generator().manual_seed(0))
     if name != agent.config.planner.name:
         controller.planning = Planning.choose(PlannerSettings(name=name, value=False), agent.task)
     starts = agent.replay.take(np.flatnonzero(agent.replay.elapsed == 0)[:BATCH])
@@ -148,7 +153,7 @@ def _plans(agent: grader.Agent, name: str) -> Iterator[Row]:
 
 def act_seconds(agent: grader.Agent, plan: bool, budget: float = 2.0) -> float:
     """The mean over test episodes, in which a plan is kept while it comes true."""
-    env, times = EnvMaker(agent.config.task, agent.config.env, agent.config.split)("test"), []
+    env, times = EnvMaker(agent.config.task, agent.config.env, agent.config.split, "test")(), []
     observation, _ = env.reset(seed=0)
     agent.act(observation, plan)  # builds the tables
     agent.reset()

@@ -15,9 +15,9 @@ from discovery_systems import random_steps, random_system
 from timing import Row, command, flags, peak_gigabytes, python, seconds
 
 import grader
+from grader.core.transitions import Transitions
 from grader.discovery.search import find_graph
 from grader.discovery.settings import DiscoverySettings
-from grader.transitions import Transitions
 
 SIZES = {
     "Unlock": [("size 6", {"size": 6}), ("10", {"size": 10})],

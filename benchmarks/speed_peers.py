@@ -16,7 +16,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from timing import Row, seconds
 
 import grader
-from grader.acting.control import Planning
+from grader.control.choosers import simulator_for
+from grader.control.planning import Planning
 from grader.runs import checkpoint
 
 TARGET, STRIDE, SEEDS = -200, 500, range(3)
@@ -105,7 +106,7 @@ def _mppi(agent: grader.Agent, samples: int, noise: float, temperature: float) -
     """pytorch-mppi with the agent's model, reward, terminal value and horizon; one model call a step."""
     from pytorch_mppi import MPPI
 
-    simulator, last = agent.simulator(), {}
+    simulator, last = simulator_for(agent), {}
 
     def dynamics(state: torch.Tensor, action: torch.Tensor) -> torch.Tensor:
         after, last["reward"], _ = simulator.step(state[None], action[None])

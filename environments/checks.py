@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from grader.errors import InputError, unknown
+from grader.core.errors import InputError, unknown
 
 
 def one_of(what: str, name: str, known: Iterable[str]) -> str:

@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from grader.core.errors import InputError
+from grader.core.factors import Factors
+from grader.core.graph import Graph
 from grader.environments.checks import one_of, whole_number
 from grader.environments.goal_task import GoalTask
-from grader.errors import InputError
-from grader.factors import Factors
-from grader.graph import Graph
 
 Matrix = tuple[tuple[bool, ...], ...]
 MAX_NODES, MAX_COLORS = 20, 10

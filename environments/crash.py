@@ -3,10 +3,10 @@
 import numpy as np
 from gymnasium import spaces
 
+from grader.core.factors import Factor, Factors
+from grader.core.graph import Graph
 from grader.environments import crash_dynamics as road
 from grader.environments.goal_task import GoalTask
-from grader.factors import Factor, Factors
-from grader.graph import Graph
 
 VEHICLE_START = (4.0, 15.0)
 VAN_TO_PEDESTRIAN = 13.0  # exactly so in the spurious training phase, and on average elsewhere

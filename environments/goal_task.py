@@ -8,9 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from grader.core.factors import Factors
+from grader.core.graph import Graph
 from grader.environments.checks import checked_action, checked_render_mode, one_of
-from grader.factors import Factors
-from grader.graph import Graph
 
 Observation = dict[str, np.ndarray]
 PHASES = ("train", "test")

@@ -3,11 +3,11 @@
 import numpy as np
 from gymnasium import spaces
 
+from grader.core.factors import Factors
+from grader.core.graph import Graph
 from grader.environments.checks import fraction
 from grader.environments.goal_task import GoalTask
 from grader.environments.stack_physics import RADIUS, Block, physics, place
-from grader.factors import Factors
-from grader.graph import Graph
 
 LEVELS = 5
 KINDS = EMPTY = 5  # of colours and of shapes; a level holds one of them, or EMPTY

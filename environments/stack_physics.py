@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grader.errors import import_extra
+from grader.core.errors import import_extra
 
 SIDES = (3, 4, 5, 6, 16)  # of each shape; the last stands for a cylinder
 RADIUS, HEIGHT, DROP = 0.5, 0.5, 0.01  # metres: Bullet is most stable with bodies of about this size

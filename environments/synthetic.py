@@ -8,10 +8,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from grader.core.factors import Factors
+from grader.core.graph import Graph
 from grader.environments.checks import checked_action, checked_render_mode, fraction, one_of, whole_number
 from grader.environments.synthetic_mechanisms import Mechanism, linear, nonlinear
-from grader.factors import Factors
-from grader.graph import Graph
 
 KINDS = {"linear": linear, "nonlinear": nonlinear}
 NOISE_VARIANCE = (0.01, 0.1)

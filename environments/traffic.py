@@ -7,11 +7,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from grader.core.errors import import_extra
+from grader.core.factors import Factor, Factors
 from grader.environments.checks import checked_action, checked_render_mode, one_of, whole_number
 from grader.environments.traffic_network import LANES
 from grader.environments.worker import Worker
-from grader.errors import import_extra
-from grader.factors import Factor, Factors
 
 COLUMNS = [f"{quantity}_{lane}" for quantity in ("vehicles", "queue", "wait") for lane in LANES]
 COLUMNS += ["phase", "next_phase", "delay", "passed", "passed_minutes"]

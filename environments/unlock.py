@@ -5,10 +5,10 @@ import os
 import numpy as np
 from gymnasium import spaces
 
+from grader.core.factors import Factors
+from grader.core.graph import Graph
 from grader.environments.checks import whole_number
 from grader.environments.goal_task import GoalTask
-from grader.factors import Factors
-from grader.graph import Graph
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # Minigrid imports pygame, which greets on stdout
 

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 
 
 class FlatActions(gymnasium.ActionWrapper, gymnasium.utils.RecordConstructorArgs):

@@ -1,25 +1,20 @@
 """Goal-conditioned causal reinforcement learning."""
 
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-# In a checkout, `environments`, `planners` and `configs` lie beside this package, not inside it.
-if not Path(__file__).with_name("planners").is_dir():
-    __path__.append(str(Path(__file__).parents[1]))
 
 import_module("grader.environments")  # registers the grader/... ids with Gymnasium
 
 if TYPE_CHECKING:
     from grader.agent import Agent as Agent
-    from grader.errors import InputError as InputError
-    from grader.factors import Factors as Factors
-    from grader.graph import Graph as Graph
-    from grader.imagined import imagine as imagine
+    from grader.core.errors import InputError as InputError
+    from grader.core.factors import Factors as Factors
+    from grader.core.graph import Graph as Graph
+    from grader.evaluation.evaluate import evaluate as evaluate
     from grader.logs import discover as discover
-    from grader.runs.checkpoint import load as load
+    from grader.runs.loading import imagine as imagine
+    from grader.runs.loading import load as load
     from grader.training.assemble import learner as learner
-    from grader.training.evaluate import evaluate as evaluate
     from grader.training.fit import fit as fit
     from grader.training.train import explore as explore
     from grader.training.train import train as train
@@ -27,16 +22,16 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `import grader` costs neither torch nor Lightning.
 _HOMES = {
     "Agent": "grader.agent",
-    "Factors": "grader.factors",
-    "Graph": "grader.graph",
-    "InputError": "grader.errors",
+    "Factors": "grader.core.factors",
+    "Graph": "grader.core.graph",
+    "InputError": "grader.core.errors",
     "discover": "grader.logs",
-    "evaluate": "grader.training.evaluate",
+    "evaluate": "grader.evaluation.evaluate",
     "explore": "grader.training.train",
     "fit": "grader.training.fit",
-    "imagine": "grader.imagined",
+    "imagine": "grader.runs.loading",
     "learner": "grader.training.assemble",
-    "load": "grader.runs.checkpoint",
+    "load": "grader.runs.loading",
     "train": "grader.training.train",
 }
 __all__ = list(_HOMES)

@@ -5,7 +5,7 @@ from math import inf, isfinite
 from numbers import Integral, Real
 from typing import Any
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 
 
 def checked_count(name: str, value: Any) -> int:

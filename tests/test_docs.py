@@ -17,8 +17,8 @@ import pytest
 import grader
 from grader.cli import main
 from grader.config import Config
-from grader.training.schedule import Schedule
-from grader.training.scoring import score
+from grader.evaluation.scoring import score
+from grader.training.schedule import plan_schedule
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -76,18 +76,17 @@ def names(tmp_path, monkeypatch):
 @pytest.fixture
 def small(monkeypatch):
     """Whatever a page asks for, a run is a few steps and an evaluation one episode."""
-    plan = Schedule.of
 
     def shrunk(*arguments):
-        whole = plan(*arguments)
+        whole = plan_schedule(*arguments)
         return replace(whole, steps=min(whole.steps, 40), rounds=1, envs=1, updates=2, episodes=1, points=0)
 
     def in_this_process(tasks, *_, **__):
         yield from ((task, task()) for task in tasks)
 
-    monkeypatch.setattr(Schedule, "of", shrunk)
+    monkeypatch.setattr("grader.training.module.plan_schedule", shrunk)
     monkeypatch.setattr(
-        "grader.training.evaluate.score", lambda *given, **more: score(*given[:3], 1, *given[4:], **more)
+        "grader.evaluation.evaluate.score", lambda *given, **more: score(*given[:3], 1, *given[4:], **more)
     )
     monkeypatch.setattr("grader.sweeps.local.run_locally", in_this_process)
 

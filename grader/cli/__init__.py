@@ -14,7 +14,7 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import NoReturn
 
-from grader.errors import InputError, unknown
+from grader.core.errors import InputError, unknown
 
 COMMANDS = {
     "train": "learn a graph, a model and an agent in an environment",
@@ -26,11 +26,13 @@ COMMANDS = {
     "report": "summarise a run or a sweep",
 }
 CALL_USERS_CODE = (
-    "grader.making",
-    "grader.plugins",
-    "grader.acting.envs",
-    "grader.acting.goal_test",
-    "grader.acting.rewards",
+    "grader.core.imports",
+    "grader.core.specs",
+    "grader.rollout.making",
+    "grader.core.plugins",
+    "grader.rollout.envs",
+    "grader.control.goal_test",
+    "grader.control.rewards",
 )
 
 

@@ -14,12 +14,12 @@ from grader.cli.log_options import (
     log_from_arguments,
     log_name,
 )
+from grader.core.errors import InputError
+from grader.core.files import write_atomically
 from grader.discovery.settings import DiscoverySettings
-from grader.errors import InputError
-from grader.files import write_atomically
 
 if TYPE_CHECKING:
-    from grader.graph import Graph
+    from grader.core.graph import Graph
     from grader.logs import Log
 
 OUTPUTS = ("graph.json", "graph.png", "edges.csv")
@@ -95,7 +95,7 @@ def _check_free(out: Path, overwrite: bool) -> None:
 
 
 def _load(source: Path, arguments: Namespace) -> "Graph":
-    from grader.graph import Graph
+    from grader.core.graph import Graph
     from grader.logs import READ_OPTIONS
 
     for name in (*READ_OPTIONS, *DiscoverySettings.model_fields, "require", "forbid", "seed"):

@@ -2,6 +2,7 @@ import json
 from argparse import ArgumentParser, Namespace
 
 from grader.cli.imports import lasting
+from grader.reports.measures import measured, number
 from grader.runs.summary import describe_cuts, list_measures
 
 
@@ -17,11 +18,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--env", help="a Gymnasium id to use in place of the run's")
     parser.add_argument("--reward", help="module:function, a batched reward to plan for")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.set_defaults(settings={}, section="planner.")
 
 
 def run(arguments: Namespace) -> None:
     with lasting():
-        from grader.training.evaluate import evaluate
+        from grader.evaluation.evaluate import evaluate
 
     options = {
         "phase": arguments.phase,
@@ -31,7 +33,7 @@ def run(arguments: Namespace) -> None:
         "env": arguments.env,
         "reward": arguments.reward,
     }
-    result = evaluate(arguments.run, arguments.episodes, **options)
+    result = evaluate(arguments.run, arguments.episodes, **options, **arguments.settings)
     if arguments.json:
         print(json.dumps(result))
         return
@@ -40,9 +42,9 @@ def run(arguments: Namespace) -> None:
     if "return" not in result:
         print("It has nothing to seek; --reward gives it something.")
         return
-    success = "" if result["success"] is None else f"success {result['success']:.2f}, "
+    success = "" if result["success"] is None else f"success {measured('success', result['success'])}, "
     print(
-        f"{success}return {result['return']:.4g} over {result['episodes']} {result['phase']} episodes "
+        f"{success}return {number(result['return'])} over {result['episodes']} {result['phase']} episodes "
         f"({result['length']:.1f} steps each, {result['decision_ms']:.2f} ms a decision)"
     )
     if "episodes_cut" in result:

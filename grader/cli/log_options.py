@@ -5,10 +5,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 
 if TYPE_CHECKING:
-    from grader.graph import Edge
+    from grader.core.graph import Edge
     from grader.logs import Log
 
 NAME_LISTS = {

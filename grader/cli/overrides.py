@@ -6,17 +6,23 @@ from typing import Any
 import yaml
 
 from grader.config import Config, parse_yaml
-from grader.errors import InputError, unknown
+from grader.core.errors import InputError, unknown
 
 FREE_FORM = ("env.", "trainer.", "factors.state.", "factors.action.")
+OPTIONS = ("planner.options.", "model.options.", "discovery.options.", "explore.options.")
 FILLED_IN = ("task", "function", "log", "graph.fingerprint")
 
 
 def parse_with_settings(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    """Parse the command's own options, and gather every other key in `settings`."""
-    own = parser._option_string_actions
+    """Parse the command's own options, and gather every other key in `settings`.
+
+    A command that sets the default `section` takes only the keys that begin with it.
+    """
+    own, section = parser._option_string_actions, parser.get_default("section") or ""
     fields = {
-        key: field for key, field in Config.leaves().items() if f"--{key}" not in own and key not in FILLED_IN
+        key: field
+        for key, field in Config.leaves().items()
+        if f"--{key}" not in own and key not in FILLED_IN and key.startswith(section)
     }
     group = parser.add_argument_group("settings")
     for key, field in fields.items():
@@ -31,14 +37,18 @@ def parse_with_settings(parser: argparse.ArgumentParser, words: list[str]) -> ar
         key = flag[2:].replace("-", "_")
         if not flag.startswith("--") or flag in {action for action in own if action[2:] not in fields}:
             rest.append(word)
-        elif key not in fields and not key.startswith(FREE_FORM):
+        elif key not in fields and not key.startswith(FREE_FORM + OPTIONS):
             raise unknown(
                 "key", key, [*fields, *(flag[2:] for flag in own if flag[:2] == "--" and "KEY" not in flag)]
             )
         elif not equals and (value := next(remaining, "--")).startswith("--"):
             raise InputError(f"{flag} needs a value")
         else:
-            is_text = key in fields and fields[key].annotation == str | None
+            is_text = (
+                key in fields
+                and fields[key].annotation == str | None
+                and key not in ("planner.name", "explore.bonus")
+            )
             settings[key] = value if is_text else _typed(flag, value)
     arguments = parser.parse_args(rest)
     arguments.settings = settings

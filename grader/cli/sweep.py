@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from grader.cli.report import show_report
-from grader.errors import InputError
+from grader.core.errors import InputError
 
 if TYPE_CHECKING:
-    from grader.sweeps.lead import Launcher
+    from grader.sweeps.coordinator import Launcher
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,8 +42,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from grader.sweeps.coordinator import run_sweep, unfinished
     from grader.sweeps.grid import expand, make_grid
-    from grader.sweeps.lead import run_sweep, unfinished
 
     launch = _launcher(arguments)
     grid = make_grid(arguments.envs, arguments.splits, arguments.methods, arguments.seeds)

@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
 
 def default_folder(env: str, config: Config) -> Path:
     """The same command gives the same folder, and so resumes; other settings give another."""
-    from grader.seeds import derive
+    from grader.core.seeds import derive
 
     name = re.sub(r"[^\w-]+", "-", re.split(r"[:/\\]", env)[-1].removesuffix(".yaml"))
     named = {"mode": config.mode, "split": config.split, "method": config.method, "seed": config.seed}

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from grader.core.errors import InputError
+from grader.core.streams import global_streams
+from grader.core.transitions import Transitions
 from grader.discovery.data import DiscoveryData, Effect
-from grader.discovery.randomness import seeded_globals
 from grader.discovery.settings import DiscoverySettings
-from grader.errors import InputError
-from grader.transitions import Transitions
 
 
 class Discovery:
@@ -26,10 +26,12 @@ class Discovery:
         gives_evidence: Set this to answer with log Bayes factors in nats, in place of probabilities. The
             setting `discovery.prior` then turns them into probabilities.
         max_columns: Data with more state and action columns than this is refused. None means no limit.
+        needs_few_rows: Whether it is so slow that exploring should choose `explore.rows` rows for it.
     """
 
     gives_evidence: bool = False
     max_columns: int | None = None
+    needs_few_rows: bool = False
 
     def find_parents(self, data: DiscoveryData, effect: Effect) -> np.ndarray:
         """Decide the parents of one effect. The answer must not depend on which effects came before.
@@ -56,7 +58,7 @@ class Discovery:
         answers = np.zeros(data.candidates.shape)
         for index in np.flatnonzero(data.candidates.any(0)).tolist():
             effect = data.effect(index)
-            with seeded_globals(data.seed):
+            with global_streams(data.seed):
                 answer = self.find_parents(data, effect)
             source = f"find_parents, for {effect.name},"
             answers[:, index] = checked_answer(self, source, answer, data.candidates[:, index])

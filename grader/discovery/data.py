@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from grader.core.errors import unknown
+from grader.core.factors import Side
 from grader.discovery.settings import DiscoverySettings
-from grader.errors import unknown
-from grader.factors import Side
 
 
 class Variables:

@@ -4,13 +4,13 @@ from itertools import combinations
 
 import numpy as np
 
+from grader.core.errors import import_extra
+from grader.core.transitions import Transitions
 from grader.discovery.base import Discovery
 from grader.discovery.data import DiscoveryData, Effect
 from grader.discovery.discrete import COARSE_BINS, MAX_BINS, coarse_factors, coarse_values, row_ids
 from grader.discovery.randomness import random_rows
 from grader.discovery.settings import DiscoverySettings, checked_option
-from grader.errors import import_extra
-from grader.transitions import Transitions
 
 ROWS_PER_CELL = 5
 JITTER = 1e-4  # in standard deviations: without it, a noise-free law makes the tests' matrices singular
@@ -93,6 +93,7 @@ class KCI(PC):
     """PC with the kernel conditional independence test (Zhang et al. 2011), on `max_rows` of the rows."""
 
     test = "kci"
+    needs_few_rows = True
     multivariate = True
 
     def select_rows(self, steps: Transitions, settings: DiscoverySettings, seed: int) -> Transitions:

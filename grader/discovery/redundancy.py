@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from grader.core.transitions import Transitions
 from grader.discovery.data import Effect, EffectColumn, Variables
 from grader.discovery.discrete import row_ids
 from grader.discovery.mdl.causes import Causes
 from grader.discovery.mdl.description import Description
 from grader.discovery.mdl.encodings import Encodings
 from grader.discovery.randomness import random_rows
-from grader.transitions import Transitions
 
 POLICY_ROWS = 1024
 CHUNK = 2**14

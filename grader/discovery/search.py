@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from scipy.special import expit, logit
 
+from grader.core.errors import InputError
+from grader.core.graph import Edge, Graph, edge_mask
+from grader.core.streams import global_streams
+from grader.core.transitions import Transitions
 from grader.discovery.base import Discovery, checked_answer, overrides
 from grader.discovery.data import DiscoveryData, Variables, read_only
-from grader.discovery.randomness import seeded_globals
 from grader.discovery.redundancy import Redundancy, find_copies, find_policies
 from grader.discovery.settings import DiscoverySettings
-from grader.errors import InputError
-from grader.graph import Edge, Graph, edge_mask
-from grader.transitions import Transitions
 
 MIN_ROWS = 5
 MAX_VALUES = 2**27  # rows times cause columns
@@ -68,7 +68,7 @@ def find_graph(
 
     if (np.diff(data.episodes) < 0).any():
         data = data.take(np.argsort(data.episodes, kind="stable"))
-    with seeded_globals(seed):
+    with global_streams(seed):
         data = method.select_rows(data, settings, seed)
     causes, targets = (
         Variables(data.factors.causes, data.inputs),
@@ -127,7 +127,7 @@ def _check(method: Discovery, name: str, data: Transitions) -> None:
 
 def _ask(method: Discovery, data: DiscoveryData) -> np.ndarray:
     """The method's checked answer, [causes, effects]."""
-    with seeded_globals(data.seed):
+    with global_streams(data.seed):
         method.prepare(data)
         answer = method.find_edges(data) if data.candidates.any() else np.zeros(data.candidates.shape)
     return checked_answer(method, "find_edges", answer, data.candidates)

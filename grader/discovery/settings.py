@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import yaml
 from pydantic import BeforeValidator, Field, field_validator
 
-from grader.errors import InputError
-from grader.plugins import PluginPoint
-from grader.settings import Settings
+from grader.core.errors import InputError
+from grader.core.plugins import Options, PluginPoint
+from grader.core.settings import Settings
 
 if TYPE_CHECKING:
     from grader.discovery.base import Discovery
@@ -36,7 +36,7 @@ class DiscoverySettings(Settings):
     """bayes (minimum description length), score (greedy search in BIC and BDeu), time-lagged PC with the test
     kci, rcit, chisq, gsq or fisherz, or your own subclass of grader.discovery.Discovery as MODULE:CLASS."""
 
-    options: dict[str, Any] = {}
+    options: Options = {}
     """Keywords for the constructor of the method's class."""
 
     threshold: float = Field(default=0.5, gt=0, lt=1)

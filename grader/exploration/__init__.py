@@ -1,1 +1,6 @@
-"""The parts of task-agnostic exploration. `training/explorer.py` puts them in a round."""
+"""Every way of choosing training actions. To reward something of your own, subclass `Bonus`."""
+
+from grader.control.simulators import ImaginedSteps
+from grader.exploration.bonus import Bonus, BonusContext
+
+__all__ = ["Bonus", "BonusContext", "ImaginedSteps"]

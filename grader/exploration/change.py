@@ -7,8 +7,8 @@ errors on fresh steps jump, and the model cannot fit those steps as it does the 
 import torch
 from torch import Tensor
 
-from grader.exploration.losses import Rows
-from grader.models.view import View
+from grader.exploration.row_losses import Rows
+from grader.models.predictor import MaskedPredictor
 from grader.models.world import WorldModel
 
 FEWEST_ROWS, FEWEST_FAMILIAR, MOST_OLD_ROWS = 40, 15, 2048
@@ -19,25 +19,25 @@ ALARM = 0.55  # a share of misses
 WIDESPREAD = 0.25  # if this share of the columns has changed, the rest are taken to have changed too
 
 
-class ChangeWatch:
+class ChangeDetector:
     def __init__(self, width: int) -> None:
         self.forecast_errors = torch.zeros(width, 0)  # [state columns, steps], before learning from each
 
     @torch.no_grad()
-    def changed(self, view: View, rows: Rows, fresh: int) -> list[int]:
+    def changed(self, predictor: MaskedPredictor, rows: Rows, fresh: int) -> list[int]:
         """The state columns that have changed. The last `fresh` of `rows` are new to the model."""
         count, window = rows[0].shape[1], max(fresh, FEWEST_ROWS)
         old = max(0, count - 2 * window)
         picked = [*range(0, old, old // MOST_OLD_ROWS + 1), *range(old, count)]
         inputs, targets = (part[:, picked] for part in rows)
-        errors, surprises = self._errors(view, inputs, targets)
+        errors, surprises = self._errors(predictor, inputs, targets)
         history = torch.cat([self.forecast_errors, errors[:, -fresh:]], 1)
         self.forecast_errors = history = history[:, -WINDOWS_KEPT * window :]
         if min(history.shape[1], count) < 4 * window:
             return []
         before, recent = inputs.tensor_split([-2 * window], 1)
         outside = (recent.clamp(*before.aminmax(dim=1, keepdim=True)) != recent).float()
-        familiar = (_parents(view.model) @ outside == 0)[: len(errors)].cpu()
+        familiar = (_parents(predictor.model) @ outside == 0)[: len(errors)].cpu()
         alarms, erring = (
             _jumped(history, steps, 0) & _jumped(surprises, steps, GAUSSIAN)
             for steps in (familiar, familiar | True)
@@ -56,17 +56,19 @@ class ChangeWatch:
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self.forecast_errors = state["forecast_errors"].cpu()
 
-    def _errors(self, view: View, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def _errors(self, predictor: MaskedPredictor, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """For each state column and row: the error's size, and that in units of the model's noise."""
-        prediction = view.bind()(inputs)
-        gaps = (prediction.likeliest() - targets[view.columns]).abs()
-        gaps[view.split :] = 2 * GAUSSIAN * gaps[view.split :].clamp(max=1)
+        prediction = predictor.bind()(inputs)
+        gaps = (prediction.likeliest() - targets[predictor.columns]).abs()
+        gaps[predictor.split :] = 2 * GAUSSIAN * gaps[predictor.split :].clamp(max=1)
         noise = torch.ones_like(gaps)
         if numbers := prediction.numbers:
-            noise[: view.split] = (numbers.units.scale * numbers.log_noise.mean(0).exp()).clamp(min=1e-30)
+            noise[: predictor.split] = (numbers.units.scale * numbers.log_noise.mean(0).exp()).clamp(
+                min=1e-30
+            )
         plain, relative = (
             torch.zeros_like(targets)
-            .index_copy(0, view.columns, sizes)[: len(self.forecast_errors)]
+            .index_copy(0, predictor.columns, sizes)[: len(self.forecast_errors)]
             .float()
             .cpu()
             for sizes in (gaps, gaps / noise)

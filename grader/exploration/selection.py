@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 from torch.func import grad, vmap
 from torch.nn.functional import normalize
 
-from grader.exploration.losses import RowLosses, Rows, Weights
+from grader.exploration.row_losses import RowLosses, Rows, Weights
 
 GRADIENT_ENTRIES = 2**22  # held at once
 ROWS_AT_ONCE = 4096

@@ -1,49 +1,61 @@
-"""How unsure each mechanism should be of a step, given the rows that its parents have been seen in."""
+"""The bonus for what each mechanism has not seen among its own parents, the default of `grader explore`."""
 
-from collections.abc import Sequence
 from math import pi
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
+from grader.control.simulators import ImaginedSteps
+from grader.exploration.bonus import Bonus, BonusContext
 from grader.models.features import SPREAD
-from grader.models.world import WorldModel
 
-WAVES = 32
-LENGTH = 1.5  # in standard deviations: over this distance, what is known of a mechanism fades
 MOST_ROWS, ROWS_AT_ONCE = 4096, 512
 
 
-class Uncertainty:
-    """The variance of a Gaussian process on each effect's parents, by random Fourier features.
+class Uncertainty(Bonus):
+    """The model's own doubt plus, for one network, a Gaussian process's variance on each effect's parents.
 
     A step that is new only in factors that an effect ignores teaches it nothing, and scores nothing. Noise
-    does not attract it either, since outcomes play no part.
+    does not attract it either, since outcomes play no part. The process is approximated by random Fourier
+    features (Rahimi and Recht, 2007).
+
+    Args:
+        features: The number of random Fourier features for each effect.
+        length_scale: Over this many standard deviations, what is known of a mechanism fades.
     """
 
+    def __init__(self, features: int = 32, length_scale: float = 1.5) -> None:
+        super().__init__()
+        self.count, self.length_scale = features, length_scale
+
     @torch.no_grad()
-    def __init__(
-        self, model: WorldModel, effects: Sequence[int], visited: Tensor, generator: Generator
-    ) -> None:
-        """`visited` is [cause columns, rows]."""
-        self.features, mask = model.features, model.mask[:, effects]
+    def update(self, context: BonusContext) -> None:
+        model, generator = context.model, context.generator
+        self.has_process = model.members == 1 and not context.tabulated
+        if not self.has_process:
+            return
+        self.read, mask = model.features.reader(), model.mask[:, context.effects]
         owner = model.mask.new_tensor(model.factors.causes.owner).long()
-        reach = SPREAD * LENGTH * mask[owner].sum(0).clamp(min=1).sqrt()
-        gate = (mask[owner[self.features.source]] / reach).T[:, None]
-        shape = len(gate), WAVES
-        self.waves = (gate.new_empty(*shape, gate.shape[2]).normal_(generator=generator) * gate).flatten(0, 1)
-        self.phases = gate.new_empty(len(self.waves), 1).uniform_(0, 2 * pi, generator=generator)
+        reach = SPREAD * self.length_scale * mask[owner].sum(0).clamp(min=1).sqrt()
+        gate = (mask[owner[model.features.source]] / reach).T[:, None]
+        frequencies = gate.new_empty(len(gate), self.count, gate.shape[2]).normal_(generator=generator)
+        self.frequencies = (frequencies * gate).flatten(0, 1)
+        self.phases = gate.new_empty(len(self.frequencies), 1).uniform_(0, 2 * pi, generator=generator)
+        visited = torch.cat([context.states, context.actions], 1).T
         stride = -(-visited.shape[1] // MOST_ROWS)
-        gram = torch.eye(WAVES, dtype=torch.float64, device=gate.device)
+        gram = torch.eye(self.count, dtype=torch.float64, device=gate.device)
         for rows in visited[:, ::stride].split(ROWS_AT_ONCE, 1):
             basis = self._basis(rows).double()
             gram = gram + stride * basis @ basis.mT
         self.whiten = torch.linalg.inv(torch.linalg.cholesky(gram)).float()
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        """For each row of [cause columns, rows], the mean share of variance that seeing it would remove."""
-        variance = (self.whiten @ self._basis(inputs)).square().sum(1)
-        return (variance / (1 + variance)).mean(0)
+    def forward(self, steps: ImaginedSteps) -> Tensor:
+        if not self.has_process:
+            return steps.model_doubt
+        variance = (self.whiten @ self._basis(torch.cat([steps.states.T, steps.actions.T]))).square().sum(1)
+        # The share of each effect's variance that seeing the step would remove.
+        return steps.model_doubt + (variance / (1 + variance)).mean(0)
 
     def _basis(self, inputs: Tensor) -> Tensor:
-        return torch.addmm(self.phases, self.waves, self.features(inputs)).cos_().unflatten(0, (-1, WAVES))
+        waves = torch.addmm(self.phases, self.frequencies, self.read(inputs))
+        return waves.cos_().unflatten(0, (-1, self.count))

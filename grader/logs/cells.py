@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow
 import pyarrow.compute as arrow
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 
 # Among numbers, these stand for a gap. Among labels they are labels: "none" is a fine name for an action.
 GAPS = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none")

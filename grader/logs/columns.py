@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from grader.codec import Codec, Leaf, Tree
-from grader.errors import InputError
+from grader.core.codec import Codec, Leaf, Tree
+from grader.core.errors import InputError
 from grader.logs.cells import stack_arrays
 from grader.logs.names import pair_names
 from grader.logs.options import check_size

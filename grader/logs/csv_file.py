@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow
 import pyarrow.csv
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.logs.header import HEAD_ROWS, find_header
 from grader.logs.options import ReadOptions
 from grader.logs.origin import Origin

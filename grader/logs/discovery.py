@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from grader.core.errors import InputError
+from grader.core.graph import Edge, Graph
+from grader.data.outliers import find_outliers
 from grader.discovery.settings import DiscoverySettings
-from grader.errors import InputError
-from grader.graph import Edge, Graph
 from grader.logs.encode import Log
 from grader.logs.options import READ_OPTIONS, check_names
 from grader.logs.read import read_log
-from grader.outliers import find_outliers
 
 
 def discover(

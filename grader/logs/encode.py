@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from grader.codec import Codec, Leaf, Tree
-from grader.errors import InputError, unknown
-from grader.factors import Factors
+from grader.core.codec import Codec, Leaf, Tree
+from grader.core.errors import InputError, unknown
+from grader.core.factors import Factors
+from grader.core.transitions import Transitions
 from grader.logs.columns import ColumnSet
 from grader.logs.counts import Cells, is_ordered
 from grader.logs.episodes import Steps, hidden_resets, split_episodes
 from grader.logs.options import ReadOptions, check_size
 from grader.logs.origin import Origin
 from grader.logs.values import bad_cell_error, bad_cells, is_real, settle, tidy
-from grader.transitions import Transitions
 
 BAD_VALUE = "had an empty or infinite value"
 MISSING_STEP = "would span a gap in time, where a step was not logged"

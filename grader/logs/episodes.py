@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.logs.columns import ColumnSet, is_episodes, join_episodes
 from grader.logs.options import ReadOptions
 from grader.logs.times import missing_steps, read_clock

@@ -12,7 +12,7 @@ from zlib import error as ZlibError
 import pyarrow
 from natsort import natsorted
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.logs import formats
 from grader.logs.csv_file import open_csv
 from grader.logs.episodes import Steps, join_steps

@@ -12,7 +12,7 @@ import pyarrow
 import pyarrow.dataset
 from natsort import natsorted
 
-from grader.errors import InputError, unknown
+from grader.core.errors import InputError, unknown
 from grader.logs.header import HEAD_ROWS, find_header
 from grader.logs.names import column_names, matches
 from grader.logs.options import ReadOptions, check_file_size, check_size, check_values

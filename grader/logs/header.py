@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.logs.cells import GAPS
 from grader.logs.names import column_names, matches
 from grader.logs.options import ReadOptions

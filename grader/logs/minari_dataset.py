@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from grader.codec import Codec, Leaf
-from grader.errors import InputError, import_extra
+from grader.core.codec import Codec, Leaf
+from grader.core.errors import InputError, import_extra
 from grader.logs.columns import ColumnSet, join_episodes
 from grader.logs.episodes import Steps, pair_episodes
 from grader.logs.names import select

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from os.path import commonprefix
 from unicodedata import normalize
 
-from grader.errors import InputError, unknown
+from grader.core.errors import InputError, unknown
 from grader.logs.options import MARKERS, Names, ReadOptions
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from grader.codec import MAX_COLUMNS
-from grader.errors import InputError, unknown
+from grader.core.codec import MAX_COLUMNS
+from grader.core.errors import InputError, unknown
 
 Names = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 TYPES = ("categorical", "continuous")

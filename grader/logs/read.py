@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.logs.encode import Log, encode
 from grader.logs.episodes import pair_arrays
 from grader.logs.files import read_files

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.logs.cells import ambiguous_number, decimal_mark, is_text, parse_cells, stack_arrays
 from grader.logs.columns import ColumnSet
 from grader.logs.episodes import Steps, pair_arrays, pair_rows

@@ -6,7 +6,7 @@ import charset_normalizer
 import numpy as np
 import pyarrow
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.logs.options import MAX_VALUES, check_file_size, check_values
 
 COMPRESSIONS = (".gz", ".bz2", ".zst", ".lz4")

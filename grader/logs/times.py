@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.logs.values import tidy
 
 DAY = 86_400.0

@@ -9,8 +9,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from grader.codec import FEW_VALUES, MAX_LEVELS
-from grader.errors import InputError
+from grader.core.codec import FEW_VALUES, MAX_LEVELS
+from grader.core.errors import InputError
 from grader.logs.cells import GAPS, ambiguous_number, decimal_mark, parse_cells
 
 FEW_CODES = 10  # an integer column with at most this many values is categorical

@@ -1,1 +1,5 @@
-"""The world model and the policy. Inside this package tensors are [columns, rows], which is fastest."""
+"""The world model, the policy and the value. To use a network of your own, subclass `Mechanism`."""
+
+from grader.models.mechanisms.base import Mechanism
+
+__all__ = ["Mechanism"]

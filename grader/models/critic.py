@@ -7,7 +7,8 @@ import torch
 from torch import Generator, Tensor, nn
 
 from grader.models.features import Features
-from grader.models.mechanisms import Perceptrons
+from grader.models.mechanisms.base import Sizes
+from grader.models.mechanisms.perceptrons import Perceptrons
 
 
 class Critic(nn.Module):
@@ -20,7 +21,7 @@ class Critic(nn.Module):
     def __init__(self, levels: np.ndarray, width: int, generator: Generator) -> None:
         super().__init__()
         self.features = Features(levels)
-        self.network = Perceptrons((1, 1), len(self.features), len(levels), width, 1, generator)
+        self.network = Perceptrons(Sizes(1, 1, len(self.features), len(levels), 1), generator, width)
         self.register_buffer("reads", torch.ones(1, len(levels), 1))
         self.register_buffer("bounds", torch.zeros(2))
         self.register_buffer(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from grader.models.view import View
+from grader.models.predictor import MaskedPredictor
 from grader.models.world import WorldModel
 
 MAX_TABLE_ROWS = 2**18
@@ -86,10 +86,10 @@ class _Part:
 
 class _Networks(_Part):
     def __init__(self, model: WorldModel, effects: list[int], watched: Sequence[int], curious: bool) -> None:
-        view = View(model, effects)
-        super().__init__(view.columns, watched)
-        self.predict = view.bind()
-        self.places = self.places - view.split
+        predictor = MaskedPredictor(model, effects)
+        super().__init__(predictor.columns, watched)
+        self.predict = predictor.bind()
+        self.places = self.places - predictor.split
         self.curious = curious and model.members > 1
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> Forecast:
@@ -114,12 +114,12 @@ class _Tables(_Part):
     def __init__(
         self, model: WorldModel, effects: list[int], watched: Sequence[int], visited: Tensor | None
     ) -> None:
-        views = [View(model, [effect]) for effect in effects]
-        super().__init__(torch.cat([view.columns for view in views]), watched)
+        predictors = [MaskedPredictor(model, [effect]) for effect in effects]
+        super().__init__(torch.cat([predictor.columns for predictor in predictors]), watched)
         levels, device = model.factors.causes.levels, model.mask.device
         self.most = int(model.factors.effects.levels[self.watched].max(initial=1))
         strides, values, stays, moves = [], [], {}, {}
-        for effect, view in zip(effects, views, strict=True):
+        for effect, predictor in zip(effects, predictors, strict=True):
             parents = _parent_columns(model, effect)
             stride = torch.zeros(len(levels), 1, dtype=torch.int32, device=device)
             stride[parents, 0] = torch.tensor(
@@ -127,7 +127,7 @@ class _Tables(_Part):
             ).int()
             sizes = torch.ones_like(stride)
             sizes[parents, 0] = torch.tensor(levels[parents], device=device).int()
-            predict, pieces = view.bind(), []
+            predict, pieces = predictor.bind(), []
             for rows in torch.arange(prod(levels[parents].tolist()), device=device).int().split(ROWS_AT_ONCE):
                 inputs = torch.zeros(len(levels), len(rows), device=device)
                 inputs[parents] = (rows // stride[parents] % sizes[parents]).float()
@@ -135,11 +135,11 @@ class _Tables(_Part):
                 outlook = prediction.categories and prediction.categories.outlook()
                 pieces.append((prediction.likeliest(outlook), *(outlook or ())))
             value, *chances = (torch.cat(piece, -1) for piece in zip(*pieces, strict=True))
-            for place, column in enumerate(view.columns.tolist()):
+            for place, column in enumerate(predictor.columns.tolist()):
                 strides.append(stride[:, 0])
                 values.append(value[place])
                 if column in self.watched:
-                    stays[column], move = (part[place - view.split] for part in chances)
+                    stays[column], move = (part[place - predictor.split] for part in chances)
                     moves[column] = pad(move[: self.most].T, (0, max(0, self.most - len(move)))).flatten()
         # In float64 the product is exact, whatever precision the rest of the run uses.
         self.strides = torch.stack(strides).double()

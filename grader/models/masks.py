@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from grader.action_masks import nearest_allowed
+from grader.core.action_masks import nearest_allowed
 from grader.models.features import Features
 from grader.models.surrogate import Surrogate
 

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from grader.codec import Codec
-from grader.factors import Side
+from grader.core.codec import Codec
+from grader.core.factors import Side
 from grader.models.features import Features
-from grader.models.mechanisms import Perceptrons
+from grader.models.mechanisms.base import Sizes
+from grader.models.mechanisms.perceptrons import Perceptrons
 
 
 class Choice(NamedTuple):
@@ -51,7 +52,7 @@ class Policy(nn.Module):
         for factor, columns in enumerate(actions.columns):
             outputs[columns] = factor * size + np.arange(len(columns) * len(values)).reshape(-1, len(values))
         self.heads = Perceptrons(
-            (len(actions.names), 1), len(self.features), len(levels), width, size, generator
+            Sizes(len(actions.names), 1, len(self.features), len(levels), size), generator, width
         )
         self.register_buffer("reads", torch.ones(len(actions.names), len(levels)))
         padding = np.where((values < actions.levels[:, None]) | (actions.levels[:, None] == 0), 0, -np.inf)

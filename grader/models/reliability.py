@@ -9,7 +9,7 @@ from math import inf, prod
 import torch
 from torch import Tensor, nn
 
-from grader.factors import Factors
+from grader.core.factors import Factors
 
 MAX_ACTIONS = 4096
 MEMORY = 0.7  # the weight left to older tests after each round

@@ -1,14 +1,15 @@
 """The factored world model: a distribution over each effect, given its parents alone."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from grader.factors import Factors
+from grader.config.schema import ModelSettings
+from grader.core.factors import Factors
 from grader.models.features import Features, varies
-from grader.models.mechanisms import ANY, SHARED, Perceptrons, Recurrent
+from grader.models.mechanisms.base import Sizes
+from grader.models.mechanisms.building import build_mechanisms
+from grader.models.mechanisms.perceptrons import ANY, SHARED
 
 # A continuous column's outputs: the smooth part, the noise, two switched parts, and their two switches.
 SWITCH_OF_OUTPUT = [SHARED, ANY, 0, 1, 0, 1]
@@ -29,18 +30,9 @@ class WorldModel(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(
-        self,
-        factors: Factors,
-        mechanism: str,
-        width: int,
-        members: int,
-        generator: Generator,
-        shared: int = 0,
-        loss: str = "nll",
-    ) -> None:
+    def __init__(self, factors: Factors, settings: ModelSettings, generator: Generator) -> None:
         super().__init__()
-        self.factors, self.members, self.loss = factors, members, loss
+        self.factors, self.members, self.loss = factors, settings.ensemble, settings.loss
         causes, effects = factors.causes, factors.effects
         self.features = Features(causes.levels)
         # A categorical column has a stay logit, and a logit for each value.
@@ -49,16 +41,8 @@ class WorldModel(nn.Module):
         for columns in effects.columns:
             self.first_output[columns] = sizes[columns].cumsum() - sizes[columns]
         self.outputs = int((self.first_output + sizes).max())
-        self.mechanisms = (Recurrent if mechanism == "gru" else partial(Perceptrons, shared=shared))(
-            (len(effects.names), members),
-            len(self.features),
-            len(causes.levels),
-            width,
-            self.outputs,
-            generator,
-        )
-        if not causes.levels.all():
-            self.mechanisms.leak = LEAK
+        shape = Sizes(len(effects.names), self.members, len(self.features), len(causes.levels), self.outputs)
+        self.mechanisms = build_mechanisms(settings, shape, generator, 0.0 if causes.levels.all() else LEAK)
         self.register_buffer("joined", torch.zeros(len(effects.names), dtype=torch.bool))
         self.register_buffer("apart", torch.zeros_like(self.joined))
         most = effects.levels[: factors.state_width].max(initial=1)
@@ -79,6 +63,11 @@ class WorldModel(nn.Module):
         finest = change.where(varies(change, size), self.scale[0])
         rounds = (finest > 0) & (size * torch.finfo(torch.float32).eps / 2 > ROUNDING * finest)
         return torch.float64 if rounds.any() else torch.float32
+
+    @property
+    def spread(self) -> np.ndarray:
+        """The standard deviation of each effect column."""
+        return self.scale[0, :, 0].cpu().numpy()
 
     def keep_changes_for_slow_columns(self) -> None:
         """To predict a fast column's change, a network must cancel its past, which passes for an edge."""

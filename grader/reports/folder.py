@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from grader.errors import InputError
-from grader.files import latest
+from grader.core.errors import InputError
+from grader.core.files import latest
 
 Curve = tuple[np.ndarray, np.ndarray]
 

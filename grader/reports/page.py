@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
-from grader.pictures import AS_TEXT, FAINT, INK
 from grader.reports.folder import Curve
 from grader.reports.measures import number
+from grader.reports.pictures import AS_TEXT, FAINT, INK
 
 COLOURS = ("#2563a8", "#e69f00", "#009e73", "#c81e3c", "#8e6bbf", "#56b4e9", "#8c564b", "#d98cc0", "#6b7280")
 

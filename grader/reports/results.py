@@ -11,8 +11,8 @@ from unicodedata import normalize
 import pandas as pd
 
 from grader.config import Config, parse_yaml, resolve
-from grader.errors import InputError
-from grader.files import latest, write_table
+from grader.core.errors import InputError
+from grader.core.files import latest, write_table
 from grader.reports.folder import read_summary
 from grader.reports.formats import from_csv, to_csv
 

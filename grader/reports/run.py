@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from grader.files import write_atomically
-from grader.graph import Graph
-from grader.pictures import draw_graph, draw_history
+from grader.core.files import write_atomically
+from grader.core.graph import Graph
 from grader.reports.folder import Curve, flatten_summary, read_curves, read_graph_history, read_summary
 from grader.reports.measures import measured, number
 from grader.reports.page import COLOURS, embed, embed_figure, new_chart, render, scale_chart
+from grader.reports.pictures import draw_graph, draw_history
 
 MAX_TABLE_ROWS = 300
 HEADLINES = {

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from grader.files import write_atomically, write_table
+from grader.core.files import write_atomically, write_table
 from grader.reports import formats
 from grader.reports.folder import Curve, read_curves, read_summary
 from grader.reports.measures import return_repeats_success

@@ -8,17 +8,10 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-import numpy as np
 import torch
 
-from grader.acting.rewards import RewardFunction
-from grader.agent import Agent
-from grader.config import Config
-from grader.errors import InputError
-from grader.files import write_atomically
-from grader.replay import Replay
-from grader.task import Task
+from grader.core.errors import InputError
+from grader.core.files import write_atomically
 
 FORMAT, KEY, NAME = 4, "grader", "last.ckpt"
 FOLDER = 0x10  # torch leaves a tensor unread, with no error, if its entry has this attribute
@@ -63,34 +56,3 @@ def fingerprint(path: str | Path) -> str:
 def check_format(snapshot: Mapping[str, Any]) -> None:
     if snapshot["format"] > FORMAT:
         raise InputError(f"this run has format {snapshot['format']}; upgrade grader-rl to open it")
-
-
-def new_agent(task: Task, config: Config) -> Agent:
-    if config.method != "model-free":
-        return Agent(task, config)
-    from grader.model_free.agent import ModelFreeAgent  # needs an extra
-
-    return ModelFreeAgent(task, config)
-
-
-def agent_of(snapshot: Mapping[str, Any]) -> Agent:
-    plain = snapshot["agent"]
-    agent = new_agent(Task.from_plain(plain["task"]), Config.parse(plain["config"])).restore(plain)
-    agent.replay = Replay.from_plain(snapshot["replay"])
-    if faulty := [outlier["row"] for outlier in snapshot["progress"].get("outliers", ())]:
-        agent.replay = agent.replay.take(np.delete(np.arange(len(agent.replay)), faulty))
-    return agent
-
-
-def load(path: str | Path, env: gymnasium.Env | None = None, reward: RewardFunction | None = None) -> Agent:
-    """The agent of a run. Nothing is imported or executed, and no environment need be installed.
-
-    Code is never saved, so pass `reward` again if training had one, or to plan for a new one. With `env`,
-    its spaces are checked against the run's.
-    """
-    agent = agent_of(read(path))
-    if reward is not None:
-        agent.seek(reward)
-    if env is not None:
-        agent.attach(env)
-    return agent

@@ -12,9 +12,9 @@ from filelock import FileLock, Timeout
 from PIL import Image
 
 from grader.config import Config, refuse_other_run
-from grader.errors import InputError
-from grader.files import write_atomically, write_table
-from grader.graph import Graph
+from grader.core.errors import InputError
+from grader.core.files import write_atomically, write_table
+from grader.core.graph import Graph
 from grader.runs import checkpoint
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from grader.config import Config
+from grader.reports.measures import measured, return_repeats_success
 
 FORMAT = 1
 ALWAYS = ("env_steps", "train_seconds", "success", "success_train", "return", "return_train", "decision_ms")
@@ -55,14 +56,15 @@ def describe(summary: Mapping[str, Any]) -> str:
         lines.append(("Changed", f"some mechanisms learned only from step {steps} on; see --explore.forget"))
     phases = {"": "test phase", "_train": "train phase"} if summary.get("split") else {"": "agent"}
     phases |= {"_policy": "policy alone"}
-    for key, form in {"success": ".2f", "return": ".4g"}.items():
-        repeats = key == "return" and summary.get("return") == summary.get("success")
-        if summary.get(key) is not None and not repeats:
+    for key in ("success", "return"):
+        if summary.get(key) is not None and not (key == "return" and return_repeats_success(summary)):
             values = {label: summary.get(key + suffix) for suffix, label in phases.items()}
             lines.append(
                 (
                     key.title(),
-                    ", ".join(f"{v:{form}} ({label})" for label, v in values.items() if v is not None),
+                    ", ".join(
+                        f"{measured(key, v)} ({label})" for label, v in values.items() if v is not None
+                    ),
                 )
             )
     if cut := summary.get("episodes_cut"):

@@ -11,8 +11,8 @@ import yaml
 from pydantic import BeforeValidator, Field
 
 from grader.config import Config, mode_of, parse_yaml, resolve, splits_of
-from grader.errors import InputError, unknown
-from grader.settings import Settings
+from grader.core.errors import InputError, unknown
+from grader.core.settings import Settings
 
 MAX_RUNS = 10_000
 USUAL_SPLITS = ("iid", "spurious", "composition")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import grader
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.reports.folder import read_curves
 
 # Numerical libraries read these as they load, and otherwise take a thread for every core.

@@ -5,7 +5,7 @@ from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from grader.errors import InputError, import_extra
+from grader.core.errors import InputError, import_extra
 from grader.sweeps.job import THREAD_VARIABLES, Job
 
 DEFAULT_MINUTES = 120

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from grader.errors import InputError
-from grader.settings import Settings
+from grader.core.errors import InputError
+from grader.core.settings import Settings
 
 TIME = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})")
 

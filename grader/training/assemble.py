@@ -1,4 +1,4 @@
-"""From what a user asks for to a `Learner`."""
+"""From what a user asks for to the parts of a run."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -8,36 +8,51 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from grader.acting.rewards import RewardFunction
 from grader.agent import Agent
-from grader.config import DENSE, Config, resolve
-from grader.errors import InputError
-from grader.graph import Graph, edge_mask
-from grader.imagined import Imagined
-from grader.making import EnvMaker, describe_function, import_function, name_of
-from grader.replay import Replay
-from grader.runs.checkpoint import fingerprint, load, new_agent
-from grader.task import Task
-from grader.training.explorer import Explorer
-from grader.training.handover import inherit
+from grader.config import Config, resolve
+from grader.control.rewards import RewardFunction
+from grader.core.errors import InputError
+from grader.core.graph import Graph, edge_mask
+from grader.core.imports import describe_function, import_function, name_of
+from grader.core.task import Task
+from grader.data.experience import Experience
+from grader.data.replay import Replay
+from grader.evaluation.monitor import ExplorationMonitor, Monitor
+from grader.exploration.task_free import TaskFreeBehaviour
+from grader.exploration.with_task import TaskBehaviour
+from grader.rollout.attaching import attach
+from grader.rollout.imagined import Imagined
+from grader.rollout.making import EnvMaker
+from grader.runs.checkpoint import fingerprint
+from grader.runs.loading import load, new_agent
+from grader.training.graph_updates import GraphUpdates, TaskFreeGraphUpdates
 from grader.training.learner import Learner
+from grader.training.module import TrainingModule
 from grader.training.posterior import Posterior
-from grader.training.truth import true_graph
-from grader.training.yardstick import yardsticks_for
+from grader.training.warm_start import warm_start
 
 EnvSource = str | Path | Callable[..., Any]
 
 
-def learner(env: EnvSource, reward: RewardFunction | str | None = None, **settings: Any) -> Learner:
-    """The LightningModule that `grader.train` runs, for use under your own Trainer."""
-    config, make = configure(env, reward, settings)
-    agent, truth = meet(config, make, reward)
-    return assemble(agent, make, truth)
+def learner(env: EnvSource, reward: RewardFunction | str | None = None, **settings: Any) -> TrainingModule:
+    """Make the LightningModule that `grader.train` runs, for use under your own Trainer.
+
+    Args:
+        env: A preset, a YAML file, a Gymnasium id, or a function that returns a new environment.
+        reward: A function to plan for, in place of the environment's reward, or its `module:function`.
+        **settings: Any settings, as for `grader.train`.
+
+    Returns:
+        The module. One batch is one round, and it stops the Trainer when its steps are spent. Its `agent` is
+        the agent, and its `history` has a row of metrics for each round.
+    """
+    return assemble(*configure(env, reward, settings), reward)
 
 
 def configure(
     env: EnvSource, reward: RewardFunction | str | None, settings: Mapping[str, Any]
 ) -> tuple[Config, EnvMaker]:
+    """The config and the maker of environments that the arguments of `grader.train` stand for."""
     if not isinstance(env, str | Path) and not callable(env):
         raise InputError(
             "pass a preset, a Gymnasium id or a function that makes the environment, not an instance"
@@ -56,8 +71,78 @@ def configure(
     return config, EnvMaker(source, config.env, config.split)
 
 
-def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) -> tuple[Agent, Graph | None]:
-    """An untrained agent for the environment, and its true graph if it has one over the same factors."""
+def assemble(config: Config, make: EnvMaker, reward: RewardFunction | str | None) -> TrainingModule:
+    """Build a whole run.
+
+    Args:
+        config: Its settings.
+        make: Makes its environment.
+        reward: The user's reward function, where `config.reward` cannot be imported.
+
+    Returns:
+        The module that trains it.
+    """
+    agent = _untrained_agent(config, make)
+    agent.reward = reward if callable(reward) else import_function(config.reward) if config.reward else None
+    monitor = (ExplorationMonitor if config.mode == "explore" else Monitor)(agent, make)
+    logged, start = Replay.empty(agent.task.factors, len(agent.task.goal_levels)), None
+    if config.start is not None and config.recipe.learner != "model-free":
+        logged, start = warm_start(config.start, agent.task)
+    # The oracle is the one method that is handed the true graph, as the graph that it must keep.
+    posterior = posterior_for(agent, start, monitor.truth if config.recipe.graph == "true" else None)
+    make_env = make if config.inside is None else _model_as_environment(config.inside, agent)
+    runs = {"inside": config.inside, "start": config.start if len(logged) else None}
+    own = build_learner(agent, posterior, logged, make_env)
+    return TrainingModule(own, monitor, {setting: fingerprint(run) for setting, run in runs.items() if run})
+
+
+def build_learner(
+    agent: Agent, posterior: Posterior, logged: Replay, make_env: Callable[[], Any] | None
+) -> Learner:
+    """The learner for `agent` and its `posterior`, with `logged` steps, acting in `make_env()`."""
+    config, experience = agent.config, Experience(agent.task, agent.config, logged)
+    config.discovery.build()  # a method that cannot be built is reported before any step is taken
+    exploring, kind = config.mode == "explore", Learner
+    behaviour = (TaskFreeBehaviour if exploring else TaskBehaviour)(agent, experience)
+    graph_updates = (TaskFreeGraphUpdates if exploring else GraphUpdates)(
+        agent, posterior, experience, behaviour
+    )
+    if config.recipe.learner == "model-free":
+        from grader.baselines.model_free.learner import ModelFreeLearner  # needs an extra
+
+        kind = ModelFreeLearner
+    return kind(agent, experience, behaviour, graph_updates, make_env)
+
+
+def posterior_for(agent: Agent, start: Graph | None = None, given: Graph | None = None) -> Posterior:
+    """Make q(G) for the method, and give the agent its first graph.
+
+    Args:
+        agent: The untrained agent.
+        start: The graph of an earlier run, which the data may overturn.
+        given: The graph that the oracle method keeps.
+
+    Returns:
+        The posterior, in which the edges of a fixed graph are all required or forbidden.
+    """
+    config, task, source = agent.config, agent.task, agent.config.recipe.graph
+    if source == "true" and given is None:
+        raise InputError("the oracle method needs an environment with a true_graph over these factors")
+    fixed = Graph.certain(task.factors, True) if source == "full" else given
+    if config.graph.file is not None:
+        if fixed is not None:
+            raise InputError(f"the method {config.method} brings its own graph, so it takes no graph.file")
+        start = Graph.load(config.graph.file)
+        edge_mask(task.factors.causes.names, task.factors.effects.names, start.edges)  # refuses unknown names
+        fixed = start if config.graph.fixed else None
+    posterior = Posterior(task.factors, config, fixed)
+    if start is not None:
+        agent.set_graph(start.over(task.declared))
+        posterior.begin_from(start)
+    return posterior
+
+
+def _untrained_agent(config: Config, make: EnvMaker) -> Agent:
     with closing(make()) as env:
         try:
             inspect.signature(env.unwrapped.reset).bind(seed=0)
@@ -70,60 +155,15 @@ def meet(config: Config, make: EnvMaker, reward: RewardFunction | str | None) ->
                 if another.unwrapped is env.unwrapped:
                     raise InputError("the function must make a new environment each time that it is called")
         agent = new_agent(Task.of(env, config.factors.state, config.factors.action), config)
-        agent.attach(env)
-        truth = true_graph(env, agent.task)
-    agent.reward = reward if callable(reward) else import_function(config.reward) if config.reward else None
-    return agent, truth
+        attach(agent, env)
+    return agent
 
 
-def assemble(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
-    learner = _learner_for(agent, make, truth)
-    runs = {"inside": agent.config.inside, "start": agent.config.start}
-    learner.sources = {setting: fingerprint(run) for setting, run in runs.items() if run is not None}
-    if (inside := agent.config.inside) is not None:
-        dreamer = load(inside)
-        if dreamer.task.form != agent.task.form:
-            raise InputError(f"{inside} learned with other spaces; a run from a log needs --start instead")
-        dreamer.goal_test = agent.goal_test
-        if not (dreamer.knows_reward or dreamer.goal or agent.reward or agent.config.mode == "explore"):
-            raise InputError(f"{inside} learned no reward, so give one to train for with --reward")
-        learner.practice = partial(copy, Imagined(dreamer, agent.reward, max_steps=agent.task.time_limit))
-    return learner
-
-
-def _learner_for(agent: Agent, make: EnvMaker, truth: Graph | None) -> Learner:
-    config, task = agent.config, agent.task
-    if config.method == "model-free":
-        from grader.model_free.learner import ModelFreeLearner  # needs an extra
-
-        return ModelFreeLearner(agent, make)
-    logged, start = Replay.empty(task.factors, len(task.goal_levels)), None
-    if config.start is not None:
-        logged, start = inherit(config.start, task)
-    posterior = posterior_for(agent, start, truth)
-    if config.mode == "train":
-        return Learner(agent, posterior, make, logged, truth)
-    return Explorer(agent, posterior, make, logged, yardsticks_for(agent, make, truth))
-
-
-def posterior_for(agent: Agent, start: Graph | None, truth: Graph | None) -> Posterior:
-    """Apply the method's own graph, or the one that the user gave."""
-    config, task, fixed = agent.config, agent.task, None
-    dense = config.method in DENSE and config.learns
-    if config.graph.file is not None:
-        if dense or config.method == "oracle":
-            raise InputError(f"the method {config.method} brings its own graph, so it takes no graph.file")
-        start = Graph.load(config.graph.file)
-        edge_mask(task.factors.causes.names, task.factors.effects.names, start.edges)  # refuses unknown names
-        fixed = start if config.graph.fixed else None
-    if dense:
-        fixed = Graph.certain(task.factors, True)
-    elif config.method == "oracle":
-        if truth is None:
-            raise InputError("the oracle method needs an environment with a true_graph over these factors")
-        fixed = truth
-    posterior = Posterior(task.factors, config, fixed)
-    if start is not None:
-        agent.set_graph(start.over(task.declared))
-        posterior.begin_from(start)
-    return posterior
+def _model_as_environment(run: str, agent: Agent) -> Callable[[], Imagined]:
+    inner = load(run)
+    if inner.task.form != agent.task.form:
+        raise InputError(f"{run} learned with other spaces; a run from a log needs --start instead")
+    inner.goal_test = agent.goal_test
+    if not (inner.knows_reward or inner.goal or agent.reward or agent.config.mode == "explore"):
+        raise InputError(f"{run} learned no reward, so give one to train for with --reward")
+    return partial(copy, Imagined(inner, agent.reward, max_steps=agent.task.time_limit))

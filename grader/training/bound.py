@@ -7,15 +7,13 @@ import torch
 from torch import Generator, Tensor
 
 from grader.agent import Agent
-from grader.models.prediction import Observed, Prediction
-from grader.models.view import View
-from grader.replay import Replay
+from grader.data.replay import Replay
+from grader.models.outputs import Observed, Prediction
+from grader.models.predictor import MaskedPredictor
 from grader.training.posterior import Posterior, divergence, sample_masks
 
-RARE_SHARE = 0.1  # about this much of a batch goes to each kind of rare event
-NOISE_DECAY, MOST_DECAY = 3000, 3.0  # the rate is the first, times the noise's share of variance, over rows
+MOST_DECAY = 3.0
 MASK_ENTRIES = 2**22
-HIDING = 0.9  # the share of rows in which factors are hidden
 
 
 class Bound:
@@ -26,27 +24,28 @@ class Bound:
         agent: Agent,
         posterior: Posterior,
         replay: Replay,
-        lessons: list[np.ndarray],
+        examples: list[np.ndarray],
         relaxed: bool = False,
     ) -> None:
         """If `relaxed`, the loss draws a graph for each row, and so has a gradient for the edges."""
         self.agent, self.posterior, self.rows, self.relaxed = agent, posterior, len(replay), relaxed
+        self.settings = agent.config.model
         factors, graph, device = agent.task.factors, agent.graph, agent.device
         self.inputs, self.targets = agent.as_tensor(replay.inputs), agent.as_tensor(replay.targets)
-        self.lessons = [agent.as_tensor(source) for source in lessons if len(source)]
+        self.examples = [agent.as_tensor(source) for source in examples if len(source)]
         if agent.policy is not None:
             self.choose, width = agent.policy.bind(), agent.policy.reads.shape[1]
-            for source in self.lessons:
+            for source in self.examples:
                 source[:, width:] = agent.policy.standardise(source[:, width:].T).T
         free = posterior.free(factors.select({*graph.causes, *graph.effects}))
         self.free = torch.tensor(free, device=device)
         self.believed = torch.tensor(graph.over(factors).probability, device=device).float()
-        self.under_graph = agent.view()
-        self.under_posterior = View(agent.model, agent.effects, free | posterior.required)
+        self.under_graph = agent.predictor()
+        self.under_posterior = MaskedPredictor(agent.model, agent.effects, free | posterior.required)
         self.predict = self.under_graph.bind()
         self.seen = [part.checked() for part in self.under_graph.observed(self.targets.T)]
-        self.emphasis = self._emphasis()
-        self.cumulative = self.emphasis.double().cumsum(0)
+        self.priorities = self._priorities()
+        self.cumulative = self.priorities.double().cumsum(0)
         # Once the model stops erring on fresh steps, hiding would only cost it rows.
         erring = (agent.reliability.trust()[: agent.task.states.width] < 1).any() or not agent.fitted
         several = len(agent.task.declared.state) > 1 and erring
@@ -60,8 +59,11 @@ class Bound:
         logits = self.posterior.logits
         return self.believed if logits is None else logits.sigmoid().where(self.free, self.believed)
 
-    def loss(self, size: int, unbias: float, generator: Generator) -> Tensor:
-        """Minus the bound on `size` rows, drawn by `emphasis`; `unbias` from 0 to 1 undoes that."""
+    def loss(self, size: int, beta: float, generator: Generator) -> Tensor:
+        """Minus the bound on `size` rows. Prioritised sampling; `beta` anneals the importance weights.
+
+        The scheme is that of prioritised experience replay (Schaul et al., 2016), with fixed priorities.
+        """
         draws = torch.rand(size, generator=generator, device=self.inputs.device, dtype=torch.float64)
         rows = torch.searchsorted(self.cumulative, draws.mul_(self.cumulative[-1]))
         predict = self.predict
@@ -69,8 +71,8 @@ class Bound:
             predict = self.under_posterior.bind(sample_masks(self.probability, size, generator))
         inputs, seen = self._batch(rows)
         terms = predict(inputs, self._shown(size, generator)).objective(seen, self.agent.model.loss)
-        gain = (terms.sum(1) * self.emphasis.index_select(0, rows) ** -unbias).mean()
-        if self.lessons:
+        gain = (terms.sum(1) * self.priorities.index_select(0, rows) ** -beta).mean()
+        if self.examples:
             gain = gain + self._log_policy(size, generator)
         return self._kl() - gain if self.relaxed else -gain
 
@@ -83,7 +85,7 @@ class Bound:
         inputs, seen = self._batch(rows)
         likelihood = predict(inputs).log_likelihood(seen).sum(1).mean()
         terms = {"log_likelihood": float(likelihood), "kl": float(self._kl())}
-        if self.lessons:
+        if self.examples:
             terms["log_policy"] = float(self._log_policy(samples, generator))
         return terms | {"bound": terms["log_likelihood"] + terms.get("log_policy", 0) - terms["kl"]}
 
@@ -93,7 +95,7 @@ class Bound:
         if (numbers := self._sample()[0].numbers) is None:
             return torch.zeros_like(self.believed[0])
         noise = self._by_effect((2 * numbers.log_noise).exp().mean(0).median(1).values, "amin")
-        return (NOISE_DECAY * noise.clamp(max=1) / self.rows).clamp(max=MOST_DECAY)
+        return (self.settings.noise_decay * noise.clamp(max=1) / self.rows).clamp(max=MOST_DECAY)
 
     @torch.no_grad()
     def unexplained(self) -> Tensor:
@@ -106,12 +108,14 @@ class Bound:
 
     def _sample(self) -> tuple[Prediction, Tensor]:
         """The prediction for some rows, and their continuous targets."""
-        rows, view = slice(None, None, -(-self.rows // 512)), self.under_graph
-        return self.predict(self.inputs[rows].T), self.targets[rows].T[view.columns[: view.split]]
+        rows, predictor = slice(None, None, -(-self.rows // 512)), self.under_graph
+        return self.predict(self.inputs[rows].T), self.targets[rows].T[predictor.columns[: predictor.split]]
 
     def _by_effect(self, values: Tensor, reduce: str) -> Tensor:
-        view = self.under_graph
-        owners = view.columns.new_tensor(self.agent.task.factors.effects.owner)[view.columns[: view.split]]
+        predictor = self.under_graph
+        owners = predictor.columns.new_tensor(self.agent.task.factors.effects.owner)[
+            predictor.columns[: predictor.split]
+        ]
         return torch.zeros_like(self.believed[0]).scatter_reduce(
             0, owners, values.float(), reduce, include_self=False
         )
@@ -120,30 +124,30 @@ class Bound:
         return self.inputs.index_select(0, rows).T, [part.take(rows) for part in self.seen]
 
     def _shown(self, size: int, generator: Generator) -> Tensor | None:
-        """Hide some state factors in some rows, so that a rule that holds whatever they are is learned so."""
-        if self.hidable is None:
+        """Input dropout: hide some state factors in some rows, so that no rule leans on them needlessly."""
+        if self.hidable is None or not (share := self.settings.input_dropout):
             return None
         draws = torch.rand(len(self.hidable) + 1, size, generator=generator, device=self.hidable.device)
-        return ~(self.hidable & (draws[1:] < (draws[0] - 1 + HIDING) / HIDING))
+        return ~(self.hidable & (draws[1:] < (draws[0] - 1 + share) / share))
 
     def _log_policy(self, size: int, generator: Generator) -> Tensor:
-        """Each source of lessons fills an equal part of the batch."""
-        policy, shape = self.agent.policy, (-(-size // len(self.lessons)),)
+        """Each source of examples fills an equal part of the batch."""
+        policy, shape = self.agent.policy, (-(-size // len(self.examples)),)
         assert policy is not None
         draw = partial(torch.randint, size=shape, generator=generator, device=self.inputs.device)
-        batch = torch.cat([part.index_select(0, draw(len(part))) for part in self.lessons]).T
+        batch = torch.cat([part.index_select(0, draw(len(part))) for part in self.examples]).T
         situations, taken = batch.tensor_split([policy.reads.shape[1]])
         return policy.log_likelihood(self.choose(situations), taken).mean()
 
     def _kl(self) -> Tensor:
         return divergence(self.probability[self.free], self.posterior.settings.prior) / self.rows
 
-    def _emphasis(self) -> Tensor:
+    def _priorities(self) -> Tensor:
         """How much more often than evenly to draw each row: more, if a category rarely changes as it does."""
-        view, width = self.under_graph, self.agent.task.factors.state_width
-        columns = view.columns[view.split :]
+        predictor, width = self.under_graph, self.agent.task.factors.state_width
+        columns = predictor.columns[predictor.split :]
         before = torch.nn.functional.pad(self.inputs[:, :width], (0, 2))[:, columns]
         events = (self.targets[:, columns] - before).nan_to_num() != 0
-        boost = (RARE_SHARE * self.rows / events.sum(0).clamp(min=1)).clamp(min=1)
-        emphasis = torch.nn.functional.pad(events * boost, (0, 1), value=1).amax(1)
-        return emphasis / emphasis.mean()
+        boost = (self.settings.rare_share * self.rows / events.sum(0).clamp(min=1)).clamp(min=1)
+        priorities = torch.nn.functional.pad(events * boost, (0, 1), value=1).amax(1)
+        return priorities / priorities.mean()

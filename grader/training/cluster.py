@@ -12,7 +12,7 @@ from pytorch_lightning.plugins.environments import (
     TorchElasticEnvironment,
 )
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.training.relay import starts_children
 
 FIRST_RESERVED_STEP = 0xFFFFFFF0  # from here on, SLURM numbers a batch script or the shell of salloc

@@ -10,15 +10,15 @@ from pytorch_lightning import Callback
 
 from grader.agent import Agent
 from grader.config import resolve
-from grader.errors import InputError
-from grader.factors import squared
-from grader.graph import Edge
+from grader.core.errors import InputError
+from grader.core.graph import Edge
+from grader.core.seeds import derive
+from grader.core.task import Task
+from grader.data.replay import Replay
+from grader.evaluation.monitor import HeldOutMonitor
 from grader.logs import READ_OPTIONS, Log, read_log
-from grader.replay import Replay
-from grader.seeds import derive
-from grader.task import Task
-from grader.training.assemble import posterior_for
-from grader.training.learner import Learner
+from grader.training.assemble import build_learner, posterior_for
+from grader.training.module import TrainingModule
 from grader.training.train import run
 
 HELD_OUT_SHARE = 0.2
@@ -38,9 +38,22 @@ def fit(
     progress: bool = True,
     **options: Any,
 ) -> Agent:
-    """Learn from the data that `grader.discover` takes, with its reading options and `train`'s settings.
+    """Learn a graph and a world model from a log alone.
 
-    A fifth of the episodes is held out, and `agent.summary["held_out"]` has each factor's error on them.
+    Args:
+        states: The states, or a whole table, file or dataset, as for `grader.discover`.
+        actions: The actions, if `states` holds the states alone.
+        next_states: The next states, if they are not simply the following rows.
+        out: A folder to save the run in.
+        require: Edges that are known to be present, as (cause, effect) names.
+        forbid: Edges that are known to be absent.
+        callbacks: Lightning callbacks.
+        progress: Whether to print the factors and a progress bar.
+        **options: The reading options of `grader.discover`, and the settings of `grader.train`.
+
+    Returns:
+        An agent that predicts, and plans for a stated goal or a reward function. A fifth of the episodes is
+        held out, and `agent.summary["held_out"]` has each factor's error on them.
     """
     reading = {name: options.pop(name) for name in READ_OPTIONS if name in options}
     log = states if isinstance(states, Log) else read_log(states, actions, next_states, **reading)
@@ -48,7 +61,7 @@ def fit(
     if len(data) < FEWEST_ROWS:
         raise InputError(f"a model needs at least {FEWEST_ROWS} steps, and this log has {len(data)}")
     asked = resolve(None, options)
-    if asked.mode == "explore" or asked.method in ("oracle", "offline", "model-free", "random"):
+    if asked.mode == "explore" or not asked.recipe.works_on_logs:
         raise InputError(f"the method {asked.method} needs an environment; use grader {asked.mode}")
     if needless := NEED_ENVIRONMENT & asked.model_fields_set:
         instead = "; loop.updates sets its length" if "steps" in needless else "; it learns the states alone"
@@ -68,35 +81,12 @@ def fit(
     nothing = np.zeros(len(data), np.int64)
     none = data.inputs[:, :0]
     steps = Replay(data.inputs, targets, none, data.episodes, nothing, nothing > 0, none > 0)
-    faulty = steps.outliers(agent.task.factors)
+    faulty = steps.outliers(agent.task.factors) & config.loop.drop_outliers
     steps = steps.take(~faulty)
     held_out = _hold_out(steps.episodes, config.seed)
-    learner = _LogLearner(agent, posterior_for(agent, None, None), None, steps.take(~held_out), None)
-    learner.held_out, learner.outlying_rows = steps.take(held_out), log.rows[faulty].tolist()
-    return run(learner, out, callbacks, progress)
-
-
-class _LogLearner(Learner):
-    held_out: Replay
-    outlying_rows: list[int]
-
-    def findings(self) -> dict[str, Any]:
-        steps, errors = self.held_out, {}
-        forecast = self.test_model(steps)
-        assert forecast is not None
-        for factor in self.task.declared.state:
-            columns = list(factor.columns)
-            gaps = [guess[:, columns] - steps.targets[:, columns] for guess in (forecast, steps.inputs)]
-            if factor.type == "categorical":
-                metric, scores = "error rate", [gap.any(1).mean() for gap in gaps]
-            else:
-                metric, scores = "rmse", [squared(gap, factor.levels).mean() ** 0.5 for gap in gaps]
-            errors[factor.name] = {"metric": metric, "error": float(scores[0]), "baseline": float(scores[1])}
-        return {
-            "rows": self.logged_rows + len(steps),
-            "held_out": errors,
-            "prediction_error": float(self.agent.prediction_errors(steps, forecast).mean()),
-        } | ({"outliers": [{"row": row} for row in self.outlying_rows]} if self.outlying_rows else {})
+    learner = build_learner(agent, posterior_for(agent), steps.take(~held_out), None)
+    monitor = HeldOutMonitor(agent, steps.take(held_out), log.rows[faulty].tolist())
+    return run(TrainingModule(learner, monitor), out, callbacks, progress)
 
 
 def _hold_out(episodes: np.ndarray, seed: int) -> np.ndarray:

@@ -7,12 +7,12 @@ import torch
 from torch import Generator, Tensor, nn
 
 from grader.config import Config
+from grader.core.errors import InputError
+from grader.core.factors import Factors
+from grader.core.graph import Graph, edge_mask
+from grader.core.ranks import Ranks
+from grader.data.replay import Replay
 from grader.discovery.search import find_graph
-from grader.errors import InputError
-from grader.factors import Factors
-from grader.graph import Graph, edge_mask
-from grader.replay import Replay
-from grader.training.ranks import Ranks
 
 FEWEST_ROWS = 10
 

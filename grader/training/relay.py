@@ -13,7 +13,7 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 from torch.multiprocessing import ProcessRaisedException
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.runs import checkpoint
 from grader.runs.summary import summarise
 from grader.training.callbacks import StopOnSignal
@@ -24,18 +24,19 @@ def starts_children(trainer: Trainer) -> bool:
     return _start_method(trainer) != "popen"
 
 
-def final_snapshot(learner: Any) -> dict[str, Any]:
-    """The learner's snapshot, with its summary if it has finished."""
-    if learner.finished:
-        learner.agent.summary = summarise(learner.config, learner.history) | learner.findings()
-    return learner.snapshot()
+def final_snapshot(module: Any) -> dict[str, Any]:
+    """The module's snapshot, with its summary if it has finished."""
+    if module.finished:
+        findings = module.monitor.findings(module.learner.experience, module.learner.slots)
+        module.agent.summary = summarise(module.config, module.history) | findings
+    return module.snapshot()
 
 
-def fit_in_children(trainer: Any, learner: Any, stop: StopOnSignal) -> dict[str, Any]:
-    """Fit, then bring `learner` and `stop` to where the children ended, and return that snapshot."""
+def fit_in_children(trainer: Any, module: Any, stop: StopOnSignal) -> dict[str, Any]:
+    """Fit, then bring `module` and `stop` to where the children ended, and return that snapshot."""
     if _start_method(trainer) != "fork":
         try:
-            pickle.dumps((learner, trainer.callbacks))
+            pickle.dumps((module, trainer.callbacks))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise InputError(
                 "this trainer.strategy sends the environment, the reward and the callbacks to new processes, "
@@ -45,17 +46,10 @@ def fit_in_children(trainer: Any, learner: Any, stop: StopOnSignal) -> dict[str,
         relay = Relay(Path(name), stop)
         trainer.callbacks.insert(0, relay)  # before `stop` asks the ranks
         with relay.forwarding():
-            trainer.fit(learner)
+            trainer.fit(module)
         snapshot, stop.agreed = checkpoint.read(relay.folder), relay.stopped.exists()
-    adopt(learner, snapshot)
+    module.restore(snapshot)
     return snapshot
-
-
-def adopt(learner: Any, snapshot: dict[str, Any]) -> None:
-    """Restore what the children have just made. Unlike on a resume, the environment needs no check."""
-    practice, learner.practice = learner.practice, None
-    learner.restore(snapshot)
-    learner.practice = practice
 
 
 class Relay(Callback):

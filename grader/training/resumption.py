@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from grader.acting.envs import open_envs
-from grader.acting.rollout import Episode, Move, Rollout
-from grader.acting.streams import global_streams
 from grader.agent import Agent
-from grader.errors import InputError
-from grader.replay import Replay
-from grader.training.collector import episode_seed, replay_of
+from grader.core.errors import InputError
+from grader.core.streams import global_streams
+from grader.data.replay import Replay
+from grader.rollout.collector import episode_seed, is_first_episode, replay_of
+from grader.rollout.envs import open_envs
+from grader.rollout.episodes import Episode, Move, Rollout
 
 EPISODES, STEPS = 8, 25  # repeated, from the start of each; chaos would part longer ones
 TOLERANCE = 0.01  # of a column's usual change
@@ -37,9 +37,9 @@ def refuse_changed_environment(
     differing = [number for number in stored if not _alike(agent, stored[number], repeats[number])]
     if not differing:
         return
-    # In another order and under other global seeds, only an episode that follows from its seed is the same.
-    again, _ = _repeat(agent, make, rewarded, dict(reversed(stored.items())), 1)
-    if has_seeds and any(_alike(agent, repeats[number], again[number]) for number in differing):
+    # Only an environment's first episode must follow from its seed: a later one may follow a curriculum.
+    again, _ = _repeat(agent, make, rewarded, stored, 1)
+    if has_seeds and any(_alike(agent, repeats[n], again[n]) for n in differing if is_first_episode(n)):
         reason = "the same seed and actions now give other steps"
     elif agent.fitted and _error(agent, [*repeats.values(), *again.values()], np.median) > WORSE * max(
         fresh_error, _error(agent, list(stored.values()), np.mean)
@@ -53,7 +53,7 @@ def refuse_changed_environment(
 def _first_episodes(replay: Replay) -> dict[int, Replay]:
     """The unbroken beginning of each."""
     episodes = {}
-    for number in replay.episodes[replay.elapsed == 0][:EPISODES].tolist():
+    for number in np.sort(replay.episodes[replay.elapsed == 0])[:EPISODES].tolist():
         rows = np.flatnonzero(replay.episodes == number)[:STEPS]
         episodes[number] = replay.take(rows[replay.elapsed[rows] == np.arange(len(rows))])
     return episodes
@@ -70,7 +70,10 @@ def _repeat(
         rows = [stored[e.number].inputs[e.elapsed] for e in episodes]
         return np.array(rows)[:, task.factors.state_width :]
 
-    with global_streams(attempt), closing(open_envs(task, make, 1)) as envs:
+    with (
+        global_streams(attempt),
+        closing(open_envs(task, make, max(1, sum(map(is_first_episode, stored))))) as envs,
+    ):
         rollout = Rollout(
             task,
             envs,

@@ -9,19 +9,18 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from grader.acting.rewards import RewardFunction
-from grader.acting.streams import global_streams
 from grader.agent import Agent
-from grader.errors import InputError
+from grader.control.rewards import RewardFunction
+from grader.core.errors import InputError
+from grader.core.seeds import derive
+from grader.core.streams import global_streams
+from grader.core.threads import torch_threads
 from grader.runs.folder import RunFolder
-from grader.seeds import derive
-from grader.threads import torch_threads
-from grader.training.assemble import EnvSource, assemble, configure, meet
+from grader.training.assemble import EnvSource, assemble, configure
 from grader.training.callbacks import KeepThreads, Progress, Save, StopOnSignal
-from grader.training.descent import Stepping
-from grader.training.learner import Learner
+from grader.training.module import TrainingModule
 from grader.training.relay import final_snapshot, fit_in_children, starts_children
-from grader.training.scoring import film
+from grader.training.stepping import Stepping
 from grader.training.trainer import make_trainer, quiet_lightning
 
 
@@ -34,36 +33,51 @@ def train(
     progress: bool = True,
     **settings: Any,
 ) -> Agent:
-    """Train an agent in a preset, a YAML file, a Gymnasium id, or a function that returns an environment.
+    """Learn a graph, a world model and an agent in an environment.
 
-    `settings` are the keys of `grader.config.Config`, such as `steps=5000` or `planner={"horizon": 10}`;
-    `env_options` holds the environment's keyword arguments. With `out`, the run is saved there as it goes,
-    and the same call continues it.
+    Args:
+        env: A preset, a YAML file, a Gymnasium id, or a function that returns a new environment.
+        out: A folder to save the run in as it goes. The same call continues a stopped run there.
+        reward: A function to plan for, in place of the environment's reward, or its `module:function`. It
+            takes batches of (observation, action, next observation) as torch tensors.
+        callbacks: Lightning callbacks. One batch is one round.
+        progress: Whether to print the factors and a progress bar.
+        **settings: Any settings, nested or dotted, such as `steps=5000` or `planner={"horizon": 10}`.
+            `env_options` holds the environment's keyword arguments.
+
+    Returns:
+        The final agent. Its `summary` has its figures.
     """
     config, make = configure(env, reward, settings)
     if out is not None:
         RunFolder(out).check(config)
     with global_streams(derive(config.seed, "global")):
-        agent, truth = meet(config, make, reward)
-        return run(assemble(agent, make, truth), out, callbacks, progress)
+        return run(assemble(config, make, reward), out, callbacks, progress)
 
 
 def explore(env: EnvSource, **arguments: Any) -> Agent:
-    """Learn a graph and a world model with no task, and never read the reward. It takes what `train` does.
+    """Learn a graph and a world model with no task, and never read the reward.
 
-    The agent then plans zero-shot: for its environment's goals, a stated goal, or a reward function.
+    Args:
+        env: The environment, as for `grader.train`.
+        **arguments: Whatever else `grader.train` takes.
+
+    Returns:
+        An agent that plans zero-shot: for its environment's goals, a stated goal, or a reward function.
     """
     arguments.setdefault("mode", "explore")
     return train(env, **arguments)
 
 
-def run(learner: Learner, out: str | Path | None, callbacks: Sequence[Callback], progress: bool) -> Agent:
-    agent, config = learner.agent, learner.config
+def run(
+    module: TrainingModule, out: str | Path | None, callbacks: Sequence[Callback], progress: bool
+) -> Agent:
+    agent, config = module.agent, module.config
     folder, stop = None if out is None else RunFolder(out), StopOnSignal()
     ours = [stop, KeepThreads(), *([Progress()] if progress else []), *([Save(folder)] if folder else [])]
     with quiet_lightning(), torch_threads(config.threads), ExitStack() as stack:
         trainer = make_trainer(config.trainer, folder.path if folder else None, [*callbacks, *ours])
-        if config.method == "model-free" and Stepping.of(trainer) != Stepping():
+        if config.recipe.learner == "model-free" and Stepping.of(trainer) != Stepping():
             raise InputError("the model-free method takes its own steps, and neither clips nor accumulates")
         leads = trainer.is_global_zero
 
@@ -74,32 +88,31 @@ def run(learner: Learner, out: str | Path | None, callbacks: Sequence[Callback],
         if folder and leads:
             stack.enter_context(folder.own(config))
         if folder and (snapshot := folder.snapshot()):
-            learner.restore(snapshot)
+            module.resume(snapshot)
             if folder.finished:
                 say(f"The run in {folder.path} is already finished, so nothing was trained.")
                 return agent
-            say(f"Resuming {folder.path} after round {len(learner.history)} of {learner.schedule.rounds}.")
+            say(f"Resuming {folder.path} after round {len(module.history)} of {module.schedule.rounds}.")
         say(f"Factors:\n{agent.task.declared.describe()}")
-        stack.callback(learner.teardown)
-        snapshot = _fit(trainer, learner, stop)
+        stack.callback(module.teardown)
+        snapshot = _fit(trainer, module, stop)
         if snapshot is None:
             if stop.agreed:
                 raise KeyboardInterrupt("stopped; the same command resumes the run" if folder else "stopped")
             return agent  # a callback stopped it, and the run can still be resumed
         if folder and leads:
             folder.save(snapshot, agent.graph if agent.fitted else None)
-            frames = film(agent, learner.make) if learner.make and not agent.aimless else []
-            folder.finish(agent.summary, learner.truth, frames)
+            folder.finish(agent.summary, module.monitor.truth, module.monitor.film())
     return agent
 
 
-def _fit(trainer: Trainer, learner: Learner, stop: StopOnSignal) -> dict[str, Any] | None:
+def _fit(trainer: Trainer, module: TrainingModule, stop: StopOnSignal) -> dict[str, Any] | None:
     """The last snapshot, with its summary; None if the run stopped before its end."""
     if starts_children(trainer):
-        snapshot = fit_in_children(trainer, learner, stop)
-        return snapshot if learner.finished else None
+        snapshot = fit_in_children(trainer, module, stop)
+        return snapshot if module.finished else None
     try:
-        trainer.fit(learner)
+        trainer.fit(module)
     except SIGTERMException:  # it came before our handler was in place, and would exit with status 0
         stop.agreed = True
-    return final_snapshot(learner) if learner.finished else None
+    return final_snapshot(module) if module.finished else None

@@ -14,10 +14,10 @@ from pytorch_lightning.plugins.environments import ClusterEnvironment
 from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from grader.errors import InputError, import_extra, unknown
-from grader.making import import_named
+from grader.core.errors import InputError, import_extra, unknown
+from grader.core.imports import import_named
 from grader.training.cluster import check_launch, launch_defaults
-from grader.training.descent import Stepping
+from grader.training.stepping import Stepping
 
 # The run's own schedule and checkpoint replace these.
 OURS = {"max_epochs": 1, "enable_checkpointing": False, "enable_progress_bar": False, "log_every_n_steps": 1}

@@ -4,7 +4,10 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from grader.acting.control import Controller
+from grader.agent import Agent
+from grader.control.choosers import controller_for, simulator_for
+from grader.control.mpc import Controller
+from grader.core.rounds import Round
 from grader.models.critic import Critic
 from grader.planners.sampling import varied_plans
 
@@ -54,3 +57,12 @@ class Backups:
         rows = torch.randint(len(self.states), (size,), generator=self.generator, device=self.states.device)
         logits = self.network(self.states.index_select(0, rows).T)
         return binary_cross_entropy_with_logits(logits, self.places.index_select(0, rows))
+
+
+def value_backups(agent: Agent, now: Round) -> Backups | None:
+    """This rank's backups for the round `now`; None if `agent` has no value."""
+    if agent.critic is None:
+        return None
+    generator, inputs = now.generator("value"), agent.as_tensor(agent.replay.inputs)
+    controller = controller_for(agent, simulator_for(agent), generator)
+    return Backups(agent.critic, controller, inputs, now.ranks.count(STATES), generator)

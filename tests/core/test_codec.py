@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from grader import Factors, InputError
-from grader.codec import Codec
+from grader.core.codec import Codec
 
 small = st.integers(1, 3)
 leaves = st.one_of(

@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,16 +9,14 @@ import pytest
 ROOT = Path(__file__).parents[2]
 # Lowest first. A part imports only those before it.
 LAYERS = """
-    errors files seeds threads settings codec factors graph pictures transitions outliers task replay
-    action_masks making plugins
-    environments planners discovery configs config models logs acting agent exploration reports runs imagined
-    training model_free sweeps cli
+    core environments planners discovery configs config data logs models control agent rollout
+    exploration reports runs evaluation training baselines sweeps cli
 """.split()  # noqa: SIM905
 # Optional or slow parts, which a lower one loads inside a function when it is asked for them.
-ON_DEMAND = {("graph", "pictures"), ("runs", "model_free"), ("training", "model_free")}
+ON_DEMAND = {("core", "reports"), ("runs", "baselines"), ("training", "baselines")}
 KNOW_NOTHING_OF = {
     "environments": {"torch"},
-    "planners": {"gymnasium", "environments", "task"},
+    "planners": {"gymnasium", "environments"},
     "discovery": {"planners"},
     "models": {"planners", "discovery"},
 }
@@ -25,8 +24,8 @@ KNOW_NOTHING_OF = {
 
 def imports(part):
     """The parts and libraries that it imports, each with whether that happens as the module loads."""
-    home = next(folder for folder in (ROOT / "grader", ROOT) if any(folder.glob(f"{part}*")))
-    files = [*home.glob(f"{part}.py"), *home.glob(f"{part}/*.py")]
+    home = ROOT if (ROOT / part).is_dir() else ROOT / "grader"
+    files = [*home.glob(f"{part}.py"), *home.glob(f"{part}/**/*.py")]
     assert files
     for file in files:
         tree = ast.parse(file.read_bytes())
@@ -51,11 +50,21 @@ def test_imports_run_one_way(part):
     assert not found & barred
 
 
-def test_one_module_alone_reads_a_true_graph():
-    readers = {
-        file.name for file in (ROOT / "grader").rglob("*.py") if '"true_graph"' in file.read_text("utf-8")
+def holding(pattern):
+    files = [file for file in (ROOT / "grader").rglob("*.py") if "environments" not in file.parts]
+    return {
+        file.relative_to(ROOT / "grader").parts[0]
+        for file in files
+        if re.search(pattern, file.read_text("utf-8"))
     }
-    assert readers == {"truth.py"}
+
+
+def test_only_evaluation_reads_a_true_graph_or_makes_the_test_phase():
+    assert holding('"true_graph"') == holding(r"replace\(.*phase=") == {"evaluation"}
+
+
+def test_no_code_tests_the_name_of_a_method():
+    assert not holding(r'(config|asked)\.method (==|!=|in|not in) [("]')
 
 
 def test_evaluating_needs_no_lightning():

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from grader.factors import Factor, Factors
+from grader.config.schema import ModelSettings
+from grader.core.factors import Factor, Factors
 from grader.models.dynamics import Dynamics
-from grader.models.view import View
+from grader.models.predictor import MaskedPredictor
 from grader.models.world import WorldModel
 
 BODIES = [Factor(name, (5 + 2 * i, 6 + 2 * i), (0, 0)) for i, name in enumerate("pqr")]
@@ -18,7 +19,7 @@ MIXED = Factors(
 
 def random_model(factors, seed, mechanism="mlp", members=2):
     generator = torch.Generator().manual_seed(seed)
-    model = WorldModel(factors, mechanism, 24, members, generator)
+    model = WorldModel(factors, ModelSettings(mechanism=mechanism, width=24, ensemble=members), generator)
     for parameter in model.parameters():
         parameter.data.normal_(0, 0.5, generator=generator)
     model.set_graph(np.random.default_rng(seed).random(model.mask.shape) < 0.5)
@@ -33,7 +34,7 @@ def random_inputs(factors, rng, rows=64):
 @pytest.mark.parametrize(("mechanism", "seed"), list(itertools.product(["mlp", "gru"], range(4))))
 def test_a_prediction_changes_with_its_parents_and_not_by_a_bit_with_anything_else(mechanism, seed):
     model, rng = random_model(MIXED, seed, mechanism), np.random.default_rng(seed)
-    view = View(model, range(len(MIXED.state)))
+    view = MaskedPredictor(model, range(len(MIXED.state)))
     inputs, targets = random_inputs(MIXED, rng), random_inputs(MIXED, rng)
     owners = MIXED.effects.owner[view.columns]
 
@@ -75,7 +76,7 @@ def test_bodies_with_no_edge_between_them_add_up_until_they_are_joined():
     mask = np.zeros(model.mask.shape, dtype=bool)
     mask[[3, 4, 5], 3] = True
     model.set_graph(mask)
-    view, rng = View(model, [3]), np.random.default_rng(0)
+    view, rng = MaskedPredictor(model, [3]), np.random.default_rng(0)
     base, other = random_inputs(MIXED, rng), random_inputs(MIXED, rng)
 
     def interaction():
@@ -93,9 +94,9 @@ def test_bodies_with_no_edge_between_them_add_up_until_they_are_joined():
 
 def test_a_change_that_the_model_holds_all_but_impossible_still_teaches_it():
     factors = Factors((Factor("door", (0,), (2,)),), ())
-    model = WorldModel(factors, "mlp", 8, 1, torch.Generator())
+    model = WorldModel(factors, ModelSettings(width=8), torch.Generator())
     model.set_graph(np.ones((1, 1)))
     model.mechanisms.last_bias.data[0, 0, 0] = 40  # the logit of staying
-    view = View(model, [0])
+    view = MaskedPredictor(model, [0])
     view.bind()(torch.zeros(1, 1)).objective(view.observed(torch.ones(1, 1)), "nll").sum().backward()
     assert model.mechanisms.last_bias.grad[0, 0, 0] == pytest.approx(-1)

@@ -3,8 +3,8 @@ import pytest
 from gymnasium import spaces
 
 from grader import Factors
-from grader.outliers import find_outliers, find_outlying_rewards
-from grader.transitions import Transitions
+from grader.core.transitions import Transitions
+from grader.data.outliers import find_outliers, find_outlying_rewards
 
 FACTORS = Factors.from_spaces(spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,)))
 STEPS = 2000

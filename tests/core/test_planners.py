@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from grader.errors import InputError
+from grader.core.errors import InputError
 from grader.planners import MPPI, Actions, CrossEntropy, Planner, Problem, Search, Shooting, Step
 from grader.planners.sampling import varied_plans
 

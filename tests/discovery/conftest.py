@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from grader.core.factors import Factor, Factors
+from grader.core.transitions import Transitions
 from grader.discovery.search import find_graph
 from grader.discovery.settings import DiscoverySettings
-from grader.factors import Factor, Factors
-from grader.transitions import Transitions
 
 
 def _transitions(state, after, action=None):

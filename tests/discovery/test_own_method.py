@@ -8,10 +8,10 @@ import torch
 from scipy.special import expit, logit
 
 import grader
+from grader.core.errors import InputError
 from grader.discovery import Discovery
 from grader.discovery.mdl.method import MDL
 from grader.discovery.settings import METHODS, DiscoverySettings
-from grader.errors import InputError
 
 TINY = {"steps": 120, "loop.updates": 4, "evaluation.episodes": 2}
 EDGES = {("x", "x"), ("a", "x"), ("x", "y")}

@@ -10,10 +10,10 @@ import pytest
 import torch
 from scipy.special import expit, logit
 
+from grader.core.errors import InputError
+from grader.core.graph import Graph
 from grader.discovery.search import find_graph
 from grader.discovery.settings import METHODS, DiscoverySettings
-from grader.errors import InputError
-from grader.graph import Graph
 
 EDGES = {("x", "x"), ("a", "x"), ("x", "y")}
 every_method = pytest.mark.parametrize("method", METHODS.builtin)

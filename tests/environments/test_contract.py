@@ -11,8 +11,8 @@ import pytest
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
-from grader.codec import Codec
-from grader.errors import InputError
+from grader.core.codec import Codec
+from grader.core.errors import InputError
 
 IDS = [name for name, spec in gymnasium.registry.items() if spec.namespace == "grader"]
 TASKS = [

@@ -9,8 +9,8 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN, SAC, HerReplayBuffer
 
+from grader.core.errors import InputError
 from grader.environments.wrappers import FlatActions
-from grader.errors import InputError
 
 
 @pytest.mark.parametrize("name", ["Unlock", "Chemistry", "Stack", "Crash"])

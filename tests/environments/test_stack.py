@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 import pytest
 
+from grader.core.errors import InputError
 from grader.environments.stack import EMPTY, Stack
 from grader.environments.stack_physics import HEIGHT, physics, place
-from grader.errors import InputError
 
 
 def goals(split, phase):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
+from grader.core.errors import InputError
 from grader.environments.traffic import PASSED, PASSED_MINUTES, PHASE, QUEUE, Traffic, reward
-from grader.errors import InputError
 
 
 @pytest.fixture(scope="module")

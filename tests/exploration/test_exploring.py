@@ -13,8 +13,9 @@ from toys import QUICK, Corridor, Dial, Point, dial_reward
 import grader
 from grader import InputError
 from grader.cli import main
-from grader.config import METHODS
-from grader.training.collector import Collector
+from grader.config.methods import METHODS
+from grader.core.rounds import Round
+from grader.rollout.collector import Collector
 
 TINY = {"steps": 400, "loop": {"rounds": 8, "updates": 40}, "progress": False, "evaluation.rows": 100}
 
@@ -112,7 +113,10 @@ def test_every_method_explores_on_a_gpu(method):
 def test_held_out_steps_are_not_learned_from_while_they_judge_rewards():
     class Watch(Callback):
         def on_train_batch_end(self, trainer, learner, *_):
-            sizes.append(len(learner.training_rows(len(learner.history) - 1)) / learner.env_steps)
+            now = Round(len(learner.history) - 1, learner.schedule, 0, learner.ranks, learner.device)
+            sizes.append(
+                len(learner.learner.behaviour.training_steps(now)) / learner.history[-1]["env_steps"]
+            )
             gains.append(learner.history[-1].get("reward_gain"))
 
     sizes, gains = [], []
@@ -182,7 +186,7 @@ def test_one_changed_mechanism_costs_the_others_no_data():
 
     class Note(Callback):
         def on_train_end(self, trainer, learner):
-            since.extend(learner.since)
+            since.extend(learner.learner.experience.since)
 
     since = []
     grader.explore(make, steps=1000, loop={"envs": 1, "updates": 400}, callbacks=[Note()], progress=False)

@@ -5,11 +5,13 @@ from gymnasium import spaces
 from torch import Generator
 
 import grader
-from grader.exploration.losses import RowLosses, surprise_and_gain
+from grader.config.schema import ModelSettings
+from grader.core.factors import Factors
+from grader.exploration import BonusContext, ImaginedSteps
+from grader.exploration.row_losses import RowLosses, surprise_and_gain
 from grader.exploration.selection import gradient_scores, k_centres, select
 from grader.exploration.uncertainty import Uncertainty
-from grader.factors import Factors
-from grader.models.view import View
+from grader.models.predictor import MaskedPredictor
 from grader.models.world import WorldModel
 
 
@@ -17,11 +19,11 @@ def system(states=3, rows=24, **options):
     """An untrained model in which each state's parents are itself and the action, and rows for it."""
     generator = Generator().manual_seed(0)
     factors = Factors.from_spaces(spaces.Box(-9, 9, (states,)), spaces.Box(-1, 1, (1,)))
-    model = WorldModel(factors, "mlp", 8, 1, generator, **options)
+    model = WorldModel(factors, ModelSettings(width=8, **options), generator)
     model.set_graph(np.vstack([np.eye(states), np.ones(states)]) > 0)
     inputs, targets = (torch.randn(size, rows, generator=generator) for size in (states + 1, states))
     model.calibrate(inputs.T, targets.T)
-    return View(model, range(states)), (inputs, targets)
+    return MaskedPredictor(model, range(states)), (inputs, targets)
 
 
 def one_by_one(losses, rows):
@@ -68,8 +70,14 @@ def test_the_hardest_rows_are_the_worst_predicted():
 
 def test_uncertainty_is_high_where_parents_are_new_and_blind_to_other_factors():
     view, (inputs, _) = system(rows=500)
-    doubt = Uncertainty(view.model, [0], inputs, Generator().manual_seed(0))
-    usual, new_parent, new_bystander = doubt(torch.tensor([[0.0, 0, 0, 0], [6, 0, 0, 0], [0, 6, 0, 0]]).T)
+    (states, actions), bonus = inputs.T.split([3, 1], 1), Uncertainty()
+    bonus.update(
+        BonusContext(
+            states, actions, states, torch.arange(3), False, view.model, [0], Generator().manual_seed(0)
+        )
+    )
+    states = torch.tensor([[0.0, 0, 0], [6, 0, 0], [0, 6, 0]])
+    usual, new_parent, new_bystander = bonus(ImaginedSteps(states, torch.zeros(3, 1), states, torch.zeros(3)))
     assert new_parent > 10 * usual and new_bystander == usual
 
 
@@ -99,9 +107,9 @@ def test_under_mse_the_mean_follows_the_squared_error_whatever_the_noise():
 @pytest.mark.parametrize("levels", [None, 3])
 def test_learned_explorers_seek_their_reward(levels):
     """One-step episodes that pay for an action of the first state's sign."""
-    from grader.acting.control import Situation
-    from grader.model_free.explorers import learned_explorer
-    from grader.replay import Replay
+    from grader.control.mpc import Situation
+    from grader.data.replay import Replay
+    from grader.exploration.learned import learned_explorer
 
     options = {"states": 2, "actions": 1, "action_levels": levels}
     agent = grader.learner("synthetic-linear", mode="explore", env_options=options).agent

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from grader import InputError
-from grader.codec import Leaf
+from grader.core.codec import Leaf
 from grader.logs import options, read_log
 
 NAMES = {"state": "x,v", "action": "u", "episode": "ep"}

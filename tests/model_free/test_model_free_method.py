@@ -13,7 +13,7 @@ from gymnasium.vector import SyncVectorEnv
 from pytorch_lightning.callbacks import LambdaCallback
 
 import grader
-from grader.errors import InputError
+from grader.core.errors import InputError
 
 QUICK = {"method": "model-free", "progress": False, "evaluation": {"episodes": 20, "points": 0}}
 
@@ -139,13 +139,13 @@ def test_what_it_cannot_do_is_refused(env, settings, message):
 
 def test_several_devices_are_refused():
     learner = grader.learner("unlock", method="model-free")
-    learner.trainer = SimpleNamespace(world_size=2)
+    learner.trainer = SimpleNamespace(world_size=2, global_rank=0)
     with pytest.raises(InputError, match="one device"):
         learner.on_train_start()
 
 
 def test_a_missing_library_names_the_extra(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("grader.model_free")]:
+    for name in [name for name in sys.modules if name.startswith("grader.baselines")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "stable_baselines3", None)
     with pytest.raises(InputError, match=r"grader-rl\[model-free\]"):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from grader.graph import Graph
-from grader.pictures import EDGE, FALSE, MISSED, NONE, UNSURE, UNSURE_ABSENT, draw_graph, edge_kinds
+from grader.core.graph import Graph
+from grader.reports.pictures import EDGE, FALSE, MISSED, NONE, UNSURE, UNSURE_ABSENT, draw_graph, edge_kinds
 
 
 def graph_of(states, probability, **more):

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import stats
 
 from grader.cli import main
-from grader.graph import Graph
+from grader.core.graph import Graph
 from grader.reports.measures import return_repeats_success
 from grader.reports.results import result_row, write_results
 from grader.reports.run import write_run_report

@@ -14,9 +14,9 @@ from filelock import FileLock
 
 from grader import InputError
 from grader.cli import main
+from grader.sweeps.coordinator import run_sweep
 from grader.sweeps.grid import expand, make_grid
 from grader.sweeps.job import Job
-from grader.sweeps.lead import run_sweep
 from grader.sweeps.local import Worker, run_locally
 from grader.sweeps.slurm import run_on_slurm
 from grader.sweeps.slurm_options import parse_options
@@ -26,9 +26,9 @@ COMMAND = """
 import sys, quick_training
 from functools import partial
 from grader.cli import main
-from grader.sweeps import lead
+from grader.sweeps import coordinator
 
-lead.run_sweep = partial(lead.run_sweep, train=quick_training.train)
+coordinator.run_sweep = partial(coordinator.run_sweep, train=quick_training.train)
 main(sys.argv[1:])
 """
 

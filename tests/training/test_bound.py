@@ -10,7 +10,7 @@ import torch
 from toys import QUICK, Corridor
 
 import grader
-from grader.models.view import View
+from grader.models.predictor import MaskedPredictor
 from grader.training.bound import Bound
 from grader.training.posterior import divergence, sample_masks
 from grader.training.train import run
@@ -26,10 +26,10 @@ def trained(tmp_path_factory):
 
 def test_the_bound_equals_an_exact_sum_over_graphs_and_lies_below_the_evidence(trained):
     learner, prior = trained[0], 0.1
-    agent, replay, factors = learner.agent, learner.replay.take(slice(20)), learner.task.factors
+    agent, replay, factors = learner.agent, learner.agent.replay.take(slice(20)), learner.agent.task.factors
     learned, q = agent.graph, np.random.default_rng(0).uniform(0.2, 0.9, (3, 2))
     inputs, targets = torch.tensor(replay.inputs).float().T, torch.tensor(replay.targets).float().T
-    view = View(agent.model, agent.effects, np.ones(agent.model.mask.shape, dtype=bool))
+    view = MaskedPredictor(agent.model, agent.effects, np.ones(agent.model.mask.shape, dtype=bool))
     log_q, log_prior, likelihood = [], [], []
     for edges in itertools.product([0.0, 1.0], repeat=q.size):
         edges = np.reshape(edges, q.shape)

@@ -78,11 +78,23 @@ def test_it_repeats_under_a_seed_and_reloads(tmp_path, make):
         assert episode(loaded, make(), plan=plan) == episode(agent, make(), plan=plan)
 
 
-def test_the_test_phase_cannot_reach_the_learning():
-    def make(split, phase):
-        return Corridor(limit=12 if phase == "train" else 3)
+@pytest.mark.parametrize("mode", ["train", "explore"])
+def test_neither_a_false_true_graph_nor_the_test_phase_can_reach_the_learning(mode):
+    def honest(split, phase):
+        env = Corridor()
+        env.true_graph = {("cell", "cell"), ("a0", "cell")}
+        return env
 
-    assert same_weights(grader.train(make, split="iid", **TINY), grader.train(Corridor, **TINY))
+    def misleading(split, phase):
+        env = Corridor(limit=12 if phase == "train" else 3)
+        env.true_graph = {("lamp", "cell"), ("cell", "lamp")}
+        return env
+
+    watched = TINY | {"split": "iid", "mode": mode, "steps": 200, "evaluation": {"episodes": 10, "points": 3}}
+    first, second = grader.train(honest, **watched), grader.train(misleading, **watched)
+    assert same_weights(first, second)
+    assert first.summary["graph"]["shd"] < second.summary["graph"]["shd"]
+    assert first.summary["success"] > second.summary["success"]
 
 
 @pytest.mark.parametrize(
@@ -140,7 +152,7 @@ def test_a_reward_function_is_code_and_so_must_be_given_again(tmp_path):
 def test_evaluating_keeps_the_value_learned_for_a_lambda(monkeypatch):
     agent = grader.train(Dial, steps=40, reward=lambda *step: dial_reward(*step), **QUICK)
     monkeypatch.setattr(
-        "grader.training.evaluate.score", lambda own, *_, **__: {"kept": own.values_this_reward}
+        "grader.evaluation.evaluate.score", lambda own, *_, **__: {"kept": own.values_this_reward}
     )
     assert grader.evaluate(agent, env=Dial)["kept"]
 

@@ -39,7 +39,7 @@ BATCH_SCRIPT = {f"SLURM_{name}": "0" for name in ("PROCID", "LOCALID", "NODEID")
 SHORT = {"steps": 160, "loop.updates": 40, "evaluation.episodes": 4, "evaluation.points": 0}
 CHILDREN = f"""
 import os, signal, sys, time, pytest, torch, grader, toys
-from pytorch_lightning import Callback
+from pytorch_lightning import Callback, Trainer
 
 class StopParent(Callback):
     def on_train_batch_start(self, trainer, learner, *_):
@@ -61,17 +61,21 @@ if __name__ == "__main__":
     with pytest.raises(KeyboardInterrupt, match="resumes"):
         train("ddp_notebook", out=folder + "/forked", callbacks=[StopParent()])
     agents = [train("ddp_notebook", out=folder + "/forked"), train("ddp_spawn")]
+    learner = grader.learner("toys:toys/Corridor-v0", **{SHORT})
+    Trainer(max_epochs=1, devices=2, accelerator="cpu", strategy="ddp_fork", barebones=True).fit(learner)
+    assert learner.finished and learner.agent.graph.edges == agents[0].graph.edges
     torch.save([agent.to_plain() for agent in agents], folder + "/agents")
 """
 RANKS = """
 import os, sys, torch, grader, toys
 from pytorch_lightning import Callback
-from grader.training.scoring import score
+from grader.evaluation.scoring import score
 
 class Record(Callback):
     def on_train_end(self, trainer, learner):
         agent, name = learner.agent, learner.config.method
-        episodes = agent.aimless or score(agent, learner.make, "test", 7, 0, ranks=learner.ranks)["episodes"]
+        make = learner.monitor.make
+        episodes = agent.aimless or score(agent, make, "test", 7, 0, ranks=learner.ranks)["episodes"]
         torch.save(learner.snapshot() | {"episodes": episodes}, f"{sys.argv[1]}/{name}{learner.ranks.rank}")
 
 length = 11 if int(os.environ["RANK"]) else 3

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from toys import Corridor
 
 import grader
@@ -60,7 +59,7 @@ def test_a_run_of_format_3_opens_whole_and_predicts_its_own_steps(kind, steps, w
     assert agent.summary == json.loads((run / "summary.json").read_text())
     replay, columns = agent.replay, slice(agent.task.states.width)
     assert len(replay) == steps
-    forecast = agent.forecast(torch.tensor(replay.inputs)).numpy()
+    forecast = agent.forecast(replay.inputs)
     error, no_change = (
         np.square(guess[:, columns] - replay.targets[:, columns]).mean()
         for guess in (forecast, replay.inputs)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from pytorch_lightning import Trainer
 from pytorch_lightning.accelerators import MPSAccelerator
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.plugins import MixedPrecision
@@ -102,6 +103,21 @@ def test_options_with_no_meaning_here_are_refused_before_training(options, messa
     with pytest.raises(grader.InputError, match=message):
         train(trainer=options, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_other_clipping_makes_another_run(tmp_path):
+    train(out=tmp_path)
+    with pytest.raises(grader.InputError, match="gradient_clip_val is None there"):
+        train(out=tmp_path, trainer={"gradient_clip_val": 1})
+
+
+def test_a_users_own_trainer_clips_and_refuses_alike():
+    plain = {"max_epochs": 1, "accelerator": "cpu", "barebones": True}
+    Trainer(gradient_clip_val=0.01, **plain).fit(learner := grader.learner(Dial, **TINY))
+    expected = train(trainer={"gradient_clip_val": 0.01})
+    torch.testing.assert_close(learner.agent.state_dict(), expected.state_dict(), rtol=0, atol=0)
+    with pytest.raises(grader.InputError, match="choose from 32-true"):
+        Trainer(precision="64-true", **plain).fit(grader.learner(Dial, **TINY))
 
 
 def test_a_mac_trains_on_its_cpu(monkeypatch):

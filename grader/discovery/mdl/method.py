@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from grader.core.transitions import Transitions
 from grader.discovery.base import Discovery
 from grader.discovery.data import DiscoveryData, Effect
 from grader.discovery.discrete import row_ids
@@ -11,7 +12,6 @@ from grader.discovery.mdl.description import Description, Part
 from grader.discovery.mdl.encodings import MAX_TERMS, SAMPLE_ROWS, Encodings
 from grader.discovery.mdl.regression import MAX_PARENTS, Regression
 from grader.discovery.settings import DiscoverySettings, checked_option
-from grader.transitions import Transitions
 
 NEGLIGIBLE = -50.0  # nats: the floor of a part's evidence
 ENOUGH_ROWS = 512  # repeats of a step are kept until there are about so many rows

@@ -1,1 +1,0 @@
-"""Acting through the model: goals, simulation, model-predictive control, and stepping environments."""

@@ -1,0 +1,1 @@
+"""Rivals that are not a setting of the causal agent."""

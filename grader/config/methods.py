@@ -1,0 +1,87 @@
+"""One record for each `--method`. No other code tests a method's name."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a method differs from the default of its mode.
+
+    Attributes:
+        settings: The settings that it changes. A user's own come on top.
+        graph: Where its graph comes from: `discovery.method`; all edges; the environment's true graph; or
+            conditional mutual information, for every edge or for the actions' edges alone.
+        learner: What it learns: a world model, a Stable-Baselines3 network, or nothing.
+        offline_share: If above 0, this first share of the steps is random, and the graph is found only once,
+            from them.
+        epochs: If above 0, a round is one episode, followed by this many passes over the replay.
+        intrinsic_reward: What a learned explorer is paid for: its surprise and what it teaches the model, or
+            how much better the dense model predicts than the causal one.
+    """
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    graph: Literal["discovered", "full", "true", "information", "action information"] = "discovered"
+    learner: Literal["model", "model-free", "none"] = "model"
+    offline_share: float = 0.0
+    epochs: int = 0
+    intrinsic_reward: Literal["surprise", "advantage"] = "surprise"
+
+    @property
+    def works_on_logs(self) -> bool:
+        """Whether it needs no environment."""
+        return self.learner == "model" and self.graph != "true" and not self.offline_share
+
+
+_AUTHORS = {
+    "model": {"mechanism": "gru", "width": 64, "learning_rate": 0.001, "batch": 256},
+    "planner": {"name": "shooting", "samples": 700, "horizon": 5, "commit": 1, "value": False},
+    "discovery": {"method": "chisq", "alpha": 0.01},
+    "loop": {"envs": 1, "random_actions": 0.4, "optimism": 0.0},
+    "graph.every": 10,
+    "policy.enabled": False,
+}
+
+# By mode. The first method of each is its default.
+METHODS: dict[str, dict[str, Method]] = {
+    "train": {
+        "grader": Method(),
+        "dense": Method(graph="full"),
+        "oracle": Method(graph="true"),
+        "score": Method({"discovery.method": "score"}),
+        "offline": Method(offline_share=0.25),
+        "pets": Method(
+            {"model.ensemble": 5, "planner": {"name": "cem", "value": False}, "policy.enabled": False}, "full"
+        ),
+        "paper": Method(_AUTHORS, epochs=20),
+        "model-free": Method(learner="model-free"),
+        "random": Method(learner="none"),
+    },
+    "explore": {
+        "causal": Method(),
+        "random": Method({"explore.explorer": "random"}, "full"),
+        "curiosity": Method({"explore": {"explorer": "learned", "beta": 0.0}}, "full"),
+        "plan2explore": Method({"model.ensemble": 5}, "full"),
+        "cid": Method({"explore.explorer": "random"}, "action information"),
+        "asr": Method({"explore.explorer": "random", "graph.update": "gradient"}),
+        "cdl": Method({"explore.explorer": "learned"}, "information", intrinsic_reward="advantage"),
+        "oracle": Method(graph="true"),
+    },
+}
+MODE_SETTINGS: dict[str, dict[str, Any]] = {
+    "explore": {"policy.enabled": False, "planner.value": False, "discovery.sceptical": False}
+}
+
+
+def mode_of(methods: Iterable[Any]) -> str:
+    """Find the mode that some methods belong to.
+
+    Args:
+        methods: Their names. None is passed over.
+
+    Returns:
+        The one mode that has them all; "train" if both do or neither does.
+    """
+    named = [method for method in methods if method is not None]
+    return next((mode for mode, own in METHODS.items() if all(name in list(own) for name in named)), "train")

@@ -1,0 +1,266 @@
+"""Every setting of a run, with its default. A field's docstring is its help text."""
+
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_serializer,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
+
+from grader.config.methods import METHODS, Method
+from grader.config.plugin_points import BONUSES, MECHANISMS, PLANNERS
+from grader.core.errors import unknown
+from grader.core.plugins import Options
+from grader.core.settings import Settings
+from grader.discovery.settings import DiscoverySettings
+
+Share = Annotated[float, Field(ge=0, le=1)]
+MAX_STEPS = 100_000_000
+# The Trainer's arguments that change what is learned, and not only where.
+STEPPING = ("gradient_clip_val", "gradient_clip_algorithm", "accumulate_grad_batches")
+
+
+class FactorSettings(Settings):
+    state: dict[str, int | list[int]] = {}
+    """Names for columns of the flat observation, such as {position: [0, 1], speed: 2}."""
+    action: dict[str, int | list[int]] = {}
+    """Names for columns of the flat action."""
+
+
+class GraphSettings(Settings):
+    file: str | None = None
+    """A graph.json to train with."""
+    fingerprint: str | None = None
+    """Of that file's edges; filled in so that an edited graph makes another run."""
+    fixed: bool = True
+    """Keep that graph; if false, it is only the start."""
+    require: list[tuple[str, str]] = []
+    """Edges that are always present, as [[cause, effect], ...]."""
+    forbid: list[tuple[str, str]] = []
+    """Edges that are never present."""
+    update: Literal["coordinate", "gradient"] = "coordinate"
+    """How the posterior learns: in closed form from conditional evidence, or by gradient on the bound."""
+    every: PositiveInt | None = None
+    """Rounds between coordinate updates (default: whenever the data has grown by graph.growth)."""
+    growth: Annotated[float, Field(gt=1)] | None = None
+    """The factor by which the data grows between coordinate updates (default: 4/3; in exploring, 4)."""
+    learning_rate: PositiveFloat = 0.2
+    """Adam's first rate for the edges, where graph.update is gradient."""
+
+
+class ModelSettings(Settings):
+    mechanism: Annotated[str, BeforeValidator(MECHANISMS.name_of)] = "mlp"
+    """Each factor's network: mlp, gru (over its parents), or your own grader.models.Mechanism as
+    MODULE:CLASS."""
+    options: Options = {}
+    """Keywords for the constructor of the mechanism's class."""
+    width: Annotated[int, Field(gt=0, le=4096)] = 64
+    """Hidden units in each factor's network."""
+    shared: Annotated[int, Field(ge=0, le=2)] = 0
+    """Hidden layers, from the first on, whose weights all factors share."""
+    loss: Literal["nll", "mse"] = "nll"
+    """For continuous columns: the Gaussian negative log-likelihood, or half the squared error."""
+    ensemble: Annotated[int, Field(gt=0, le=64)] = 1
+    """Copies of the model. Plans use their mean, and training seeks out their disagreement."""
+    learning_rate: PositiveFloat = 0.01
+    """Adam's rate at the start."""
+    batch: Annotated[int, Field(gt=0, le=65_536)] = 128
+    """Rows in each gradient step, all ranks together."""
+    weight_decay: NonNegativeFloat = 0.01
+    """AdamW's weight decay."""
+    noise_decay: NonNegativeFloat = 3000
+    """Further decay of a mechanism's weights: this, times its noise's share of variance, over the rows."""
+    rare_share: Share = 0.1
+    """Prioritised sampling gives about this share of a batch to each kind of rare categorical change."""
+    input_dropout: Share = 0.9
+    """In categorical tasks, the share of rows with some state factors hidden, while the model still errs."""
+    changes: Literal["all", "slow"] | None = None
+    """Which continuous columns with a self edge are predicted as changes (default: all; slow in exploring
+    and where graph.update is gradient)."""
+
+
+class PlannerSettings(Settings):
+    name: Annotated[str | None, BeforeValidator(PLANNERS.name_of)] = None
+    """search, cem, mppi, shooting, or your own grader.planners.Planner as MODULE:CLASS (default: search if
+    states and actions are categorical, else cem)."""
+    options: Options = {}
+    """Keywords for the constructor of the planner's class, such as {elite_share: 0.2}."""
+    samples: Annotated[int, Field(gt=0, le=1_000_000)] | None = None
+    """Plans in each iteration; for search, model steps at each depth (default: 700; cem and mppi 128)."""
+    iterations: PositiveInt = 3
+    """Refits of cem and mppi."""
+    horizon: Annotated[int, Field(gt=0, le=1000)] | None = None
+    """Steps to look ahead (default: the time limit, up to 100 for search, 20 with a value, else 30)."""
+    commit: PositiveInt | None = None
+    """Most steps to follow a plan that keeps coming true (default: all for search, else horizon / 5)."""
+    tolerance: NonNegativeFloat = 0.1
+    """A continuous column this many standard deviations from its forecast calls for a new plan."""
+    discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
+    """Weight of each later step."""
+    value: bool = True
+    """Where there is no goal, learn a value in the model, so that plans see past their horizon."""
+
+
+class PolicySettings(Settings):
+    enabled: bool = True
+    """Learn a policy, which can act alone."""
+    proposals: NonNegativeInt = 8
+    """Plans that the policy offers to cem and mppi."""
+    width: Annotated[int, Field(gt=0, le=4096)] = 64
+    """Hidden units in each action factor's network."""
+
+
+class LoopSettings(Settings):
+    envs: Annotated[int, Field(gt=0, le=1024)] | None = None
+    """Environments, all ranks together (default: up to 16, if each can still run ten episodes)."""
+    rounds: PositiveInt | None = None
+    """Turns of collecting, updating the graph and updating the model (default: steps / 40, up to 40)."""
+    updates: NonNegativeInt | None = None
+    """Gradient steps in the whole run (default: 40 x the square root of the rows, at most 1.25 x rows)."""
+    samples: PositiveInt | None = None
+    """The planner's samples while collecting (default: planner.samples)."""
+    random_actions: Share = 0.25
+    """Share of training actions that are random, which separates causes from what the planner reacts to."""
+    optimism: NonNegativeFloat = 1.0
+    """Weight in training of the bonus for steps that the model knows little about."""
+    early_optimism: NonNegativeFloat = 20
+    """With no goal, the bonus starts this many times its weight higher, and falls over a third of the run."""
+    random_goal_every: NonNegativeInt = 3
+    """In categorical goal tasks, one episode in this many pursues a random goal; 0 for none."""
+    replay: PositiveInt = 200_000
+    """Most steps kept; the oldest go first."""
+    drop_outliers: bool = True
+    """Do not learn from steps with a faulty reading, such as a sensor's -999."""
+    average_every: PositiveInt = 16
+    """Gradient steps after which several ranks average their weights."""
+
+
+class ExploreSettings(Settings):
+    bonus: Annotated[str | None, BeforeValidator(BONUSES.name_of)] = None
+    """What plans are paid for while collecting: novelty, uncertainty, or your own grader.exploration.Bonus as
+    MODULE:CLASS (default: novelty; in exploring, uncertainty)."""
+    options: Options = {}
+    """Keywords for the constructor of the bonus's class."""
+    explorer: Literal["planner", "learned", "random"] = "planner"
+    """Plans towards what the model is unsure of; Double DQN or PPO on the intrinsic reward; or chance."""
+    horizon: Annotated[int, Field(gt=0, le=1000)] = 5
+    """Steps in the planner's plans, unless it is the search."""
+    eta: NonNegativeFloat = 0.1
+    """Weight in the intrinsic reward of a step's prediction error."""
+    beta: NonNegativeFloat = 3.0
+    """Weight in the intrinsic reward of what a step teaches about held-out steps."""
+    hold_out_every: Annotated[int, Field(ge=2)] = 10
+    """One step in this many is held out for the intrinsic reward, and for cid and cdl."""
+    surprise: Literal["mse", "nll"] = "mse"
+    """The loss in both terms of the intrinsic reward."""
+    selection: Literal["none", "gradient", "uniform", "k-centre", "hardest"] | None = None
+    """How discovery's rows are chosen (default: gradient for the kci test, else none, which is all rows)."""
+    rows: PositiveFloat = 350
+    """How many rows are chosen; below 1, a share."""
+    threshold: PositiveFloat = 0.02
+    """The conditional mutual information, in nats, above which cid and cdl keep an edge."""
+    forget: bool = True
+    """When new steps contradict a mechanism, stop learning it from the old ones."""
+
+
+class EvaluationSettings(Settings):
+    episodes: NonNegativeInt | None = None
+    """Episodes of each phase for the final agent (default: 100, or as few as 10 if they are long)."""
+    points: NonNegativeInt = 4
+    """Earlier evaluations for the learning curves, each with a tenth of the episodes."""
+    rows: Annotated[int, Field(ge=100, le=1_000_000)] = 2000
+    """Steps in the fixed set on which an exploration's prediction error is measured."""
+
+
+class Config(Settings):
+    task: str | None = None
+    """A Gymnasium id; null if the environment came from a function, or there is none."""
+    split: str | None = None
+    """How the test phase differs from training: iid, spurious or composition."""
+    mode: Literal["train", "explore"] = "train"
+    """Learn the task, or explore with no reward. The command or the method usually decides."""
+    method: str = "grader"
+    """grader, dense, oracle, score, offline, pets, paper, model-free or random; in exploring, causal,
+    oracle, random, curiosity, plan2explore, cid, asr or cdl."""
+    seed: NonNegativeInt = 0
+    """Every random choice follows from it."""
+    steps: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 5000
+    """Environment steps, all ranks and warm-up included, evaluation excluded."""
+    env: dict[str, Any] = {}
+    """Keyword arguments of the environment, such as --env.nodes 10."""
+    reward: str | None = None
+    """module:function, a batched reward(observation, action, next_observation) to plan for."""
+    start: str | None = None
+    """An earlier run, such as one from `grader fit`, whose graph and steps this one builds on."""
+    inside: str | None = None
+    """An earlier run whose world model stands in for the environment in training. Evaluation stays real."""
+    function: str | None = None
+    """The function that made the environment; filled in so that no other can resume its run."""
+    log: str | None = None
+    """A fingerprint of the data, which `grader fit` fills in so that no other log can resume its run."""
+    factors: FactorSettings = FactorSettings()
+    graph: GraphSettings = GraphSettings()
+    discovery: DiscoverySettings = DiscoverySettings()
+    model: ModelSettings = ModelSettings()
+    planner: PlannerSettings = PlannerSettings()
+    policy: PolicySettings = PolicySettings()
+    loop: LoopSettings = LoopSettings()
+    explore: ExploreSettings = ExploreSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    threads: PositiveInt = 1
+    """Torch threads in each process; small models run fastest on one."""
+    trainer: dict[str, Any] = {}
+    """Arguments of Lightning's Trainer, such as --trainer.devices 2."""
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if not any(self.method in own for own in METHODS.values()):
+            raise unknown("method", self.method, METHODS[self.mode])
+        if self.method not in METHODS[self.mode]:
+            raise ValueError(
+                f"{self.mode} has no method {self.method}; choose from {', '.join(METHODS[self.mode])}"
+            )
+        if self.explore.bonus and self.mode == "explore" and self.explore.explorer != "planner":
+            raise ValueError("only plans are paid explore.bonus, so it needs explore.explorer planner")
+        if self.mode == "explore" and (self.policy.enabled or self.planner.value):
+            raise ValueError("exploring has no task, so it learns no policy and no value; see --inside")
+        return self
+
+    @field_serializer("env", "trainer")
+    def _as_plain(self, options: dict[str, Any]) -> Any:
+        """From Python these may hold objects, such as a logger, of which only the type is recorded."""
+        return to_jsonable_python(
+            options, fallback=lambda x: x.tolist() if hasattr(x, "tolist") else type(x).__name__
+        )
+
+    @property
+    def recipe(self) -> Method:
+        """The record of its method."""
+        return METHODS[self.mode][self.method]
+
+    def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
+        """The settings that make two runs different. Where a run executes is not among them."""
+        ours, theirs = (
+            _flatten(c.model_dump(mode="json", exclude={"trainer", "threads"}))
+            | {f"trainer.{key}": c.trainer.get(key) for key in STEPPING}
+            for c in (self, other)
+        )
+        return {k: (ours.get(k), theirs.get(k)) for k in ours | theirs if ours.get(k) != theirs.get(k)}
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def _flatten(values: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+    return flat

@@ -1,0 +1,228 @@
+"""Model-predictive control of a batch of episodes: plan, act, and keep a plan while it comes true."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, repeat
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from grader.control.goal_seeking import GoalSimulator
+from grader.control.planning import Planning
+from grader.control.simulators import Simulator
+from grader.core.action_masks import nearest_allowed, obey
+from grader.core.errors import InputError
+from grader.models.masks import MaskModel
+from grader.models.policy import Policy
+from grader.planners.problem import Actions, Plan, Problem, Step
+
+ROWS_IN_A_BATCH = 2**14
+
+
+@dataclass(eq=False)
+class Situation:
+    """Where one episode stands, and the plan that it is following."""
+
+    state: np.ndarray
+    goal: np.ndarray
+    mask: np.ndarray | None = None  # the actions that are allowed now; None for all
+    time_limit: int | None = None
+    elapsed: int = 0
+    plan: Tensor | None = field(default=None, repr=False)
+    planned_at: int = 0
+    expected: tuple[int, np.ndarray] | None = field(default=None, repr=False)  # a step, and the state at it
+
+    @property
+    def remaining(self) -> Tensor:
+        return torch.empty(0) if self.plan is None else self.plan[self.elapsed - self.planned_at :]
+
+
+Chooser = Callable[[Sequence[Any]], np.ndarray]  # from situations to an action row for each
+
+
+def masks_of(situations: Sequence[Situation], device: torch.device) -> Tensor | None:
+    """Their action masks, [situations, values]; None if none has one."""
+    known = next((s.mask for s in situations if s.mask is not None), None)
+    if known is None:
+        return None
+    return torch.tensor(
+        np.array([known | True if s.mask is None else s.mask for s in situations]), device=device
+    )
+
+
+@dataclass
+class Controller:
+    simulator: Simulator
+    planning: Planning
+    actions: Actions
+    generator: Generator
+    tolerance: np.ndarray | None  # how far each state column may drift from its forecast; None for any way
+    policy: Policy | None = None
+    proposals: int = 0
+    masks: MaskModel | None = None
+
+    @torch.inference_mode()
+    def __call__(self, situations: Sequence[Situation]) -> np.ndarray:
+        """An action row for each situation."""
+        origins = {s: self._on_course(s) for s in situations}
+        astray = self._without_working_plan([s for s, expected in origins.items() if expected is None])
+        # Episodes that are alike share a batch: in whether there is a plan to refine, and in steps left.
+        for _, alike in groupby(sorted(astray, key=lambda s: (self._refines(s), s.elapsed)), self._refines):
+            group = list(alike)
+            size = (
+                len(group)
+                if self.actions.low.is_cuda
+                else max(1, ROWS_IN_A_BATCH // self.planning.planner.samples)
+            )
+            for first in range(0, len(group), size):
+                self._replan(group[first : first + size])
+        actions = torch.stack([s.remaining[0] for s in situations])
+        if (allowed := masks_of(situations, self.simulator.device)) is not None:
+            actions = nearest_allowed(actions, allowed, list(self.actions.levels))
+        if self.planning.commit > 1 and self.tolerance is not None:
+            # Forecasts build on forecasts, so that a slow drift from the plan shows too.
+            states = self._tensor(
+                [s.state if expected is None else expected for s, expected in origins.items()]
+            )
+            for situation, state in zip(situations, self.simulator.likeliest(states, actions), strict=True):
+                situation.expected = situation.elapsed + 1, state
+        return actions.cpu().numpy().astype(float)
+
+    def pose(
+        self, states: Tensor, goals: Tensor, steps_left: Sequence[int] = (), allowed: Tensor | None = None
+    ) -> Problem:
+        simulator, settings = self.simulator, self.planning
+        horizon = min(settings.horizon, max(steps_left, default=settings.horizon))
+        ends = states.new_tensor(steps_left) if min(steps_left, default=horizon) < horizon else None
+        start, step = simulator.begin(states, goals)
+        return Problem(
+            start,
+            self._within_masks(step, states, allowed),
+            self.actions,
+            horizon,
+            settings.discount,
+            ends,
+            simulator.ceiling,
+            simulator.identify,
+            simulator.tail,
+        )
+
+    def solve(self, problem: Problem, goals: Tensor, guesses: Tensor | None = None) -> Plan:
+        """With no earlier plan to refine, a planner that takes guesses gets the policy's."""
+        if guesses is None and self.policy and self.proposals and self.planning.planner.refines:
+            guesses = self._propose(self.policy, problem, goals)
+        return _checked(self.planning.planner(problem, self.generator, guesses), problem)
+
+    def _within_masks(
+        self, step: Callable[[Tensor, Tensor], Step], starts: Tensor, allowed: Tensor | None
+    ) -> Callable[[Tensor, Tensor], Step]:
+        """`step` under the masks `allowed` in the starting states, and under the learned ones elsewhere."""
+        if self.masks is None and allowed is None:
+            return step
+
+        def masked(state: Tensor, action: Tensor) -> Step:
+            own = state[..., : self.simulator.width]
+            mask = self.masks(own) if self.masks else own.new_ones(1, dtype=torch.bool)
+            if allowed is not None:
+                mask = allowed[:, None].where((own == starts[:, None]).all(-1, keepdim=True), mask)
+            return step(state, nearest_allowed(action, mask, list(self.actions.levels)))
+
+        return masked
+
+    def _on_course(self, situation: Situation) -> np.ndarray | None:
+        """The state that the plan expected by now, if the world agrees and the plan has steps to go."""
+        if situation.elapsed - situation.planned_at >= self.planning.commit or not len(situation.remaining):
+            return None
+        if situation.mask is not None:
+            action = situation.remaining[0].cpu().numpy()
+            if (obey(action, situation.mask, np.array(self.actions.levels)) != action).any():
+                return None
+        if self.tolerance is None:
+            return situation.state
+        step, expected = situation.expected or (-1, situation.state)
+        agrees = step == situation.elapsed and (np.abs(situation.state - expected) <= self.tolerance).all()
+        return expected if agrees else None
+
+    def _without_working_plan(self, situations: list[Situation]) -> list[Situation]:
+        """After a surprise, trying the rest of a searched plan costs far less than searching again."""
+        tried = [
+            s
+            for s in situations
+            if s.mask is None and len(s.remaining) and s.elapsed - s.planned_at < self.planning.commit
+        ]
+        simulator = self.simulator
+        if not tried or not isinstance(simulator, GoalSimulator) or not self.planning.planner.exhaustive:
+            return situations
+        problem, _ = self._pose(tried)
+        lengths = [
+            min(len(s.remaining), left)
+            for s, left in zip(tried, self._steps_left(tried) or repeat(1000), strict=False)
+        ]
+        states = problem.trace(torch.stack([_held(s.remaining, max(lengths)) for s in tried]))
+        reached = simulator.reached(states[lengths, range(len(tried))]).tolist()
+        working = {situation for situation, works in zip(tried, reached, strict=True) if works}
+        return [situation for situation in situations if situation not in working]
+
+    def _refines(self, situation: Situation) -> bool:
+        return self.planning.planner.refines and len(situation.remaining) > 0
+
+    def _replan(self, situations: list[Situation]) -> None:
+        problem, goals = self._pose(situations)
+        guesses = None
+        if self._refines(situations[0]):
+            guesses = torch.stack([_held(s.remaining, problem.horizon) for s in situations], 1)[:, :, None]
+        plan = self.solve(problem, goals, guesses)
+        for situation, actions, length in zip(situations, plan.actions, plan.length.tolist(), strict=True):
+            situation.plan, situation.planned_at = actions[:length], situation.elapsed
+
+    def _pose(self, situations: list[Situation]) -> tuple[Problem, Tensor]:
+        states, goals = (
+            self._tensor([s.state for s in situations]),
+            self._tensor([s.goal for s in situations]),
+        )
+        return self.pose(
+            states, goals, self._steps_left(situations), masks_of(situations, self.simulator.device)
+        ), goals
+
+    def _steps_left(self, situations: list[Situation]) -> list[int]:
+        """A goal must be met in time. Rewards are sought as if the episode went on."""
+        if not isinstance(self.simulator, GoalSimulator):
+            return []
+        return [s.time_limit - s.elapsed % s.time_limit for s in situations if s.time_limit]
+
+    def _propose(self, policy: Policy, problem: Problem, goals: Tensor) -> Tensor:
+        """Roll the policy out in the model. The first proposal is its likeliest, the rest ever noisier."""
+        state = problem.start[:, None].expand(-1, self.proposals, -1)
+        goals, choose, plans = goals[:, None].expand(-1, self.proposals, -1), policy.bind(), []
+        heat = torch.linspace(0, 1, self.proposals, device=state.device).repeat(len(state))
+        for _ in range(problem.horizon):
+            situations = torch.cat([state[..., : self.simulator.width], goals], -1).flatten(0, 1).T
+            action = policy.draw(choose(situations), self.generator, heat).T.unflatten(0, state.shape[:2])
+            state = problem.step(state, action).state
+            plans.append(action.nan_to_num())
+        return torch.stack(plans)
+
+    def _tensor(self, rows: list[np.ndarray]) -> Tensor:
+        return torch.tensor(np.array(rows), dtype=self.simulator.dtype, device=self.simulator.device)
+
+
+def _checked(plan: Plan, problem: Problem) -> Plan:
+    """A user's planner may return anything, and a wrong shape would otherwise pass for other actions."""
+    if not isinstance(plan, Plan):
+        raise InputError(
+            f"a planner must return a Plan, such as problem.best(...); got {type(plan).__name__}"
+        )
+    problems, columns, shape = len(problem.start), len(problem.actions.levels), tuple(plan.actions.shape)
+    if len(shape) != 3 or shape[::2] != (problems, columns) or not shape[1]:
+        expected = problems, problem.horizon, columns
+        raise InputError(f"Plan.actions must be [problems, horizon, action columns], {expected}; got {shape}")
+    if tuple(getattr(plan.length, "shape", ())) != (problems,) or plan.length.is_floating_point():
+        raise InputError(f"Plan.length must be a tensor with a whole number for each of {problems} problems")
+    return plan
+
+
+def _held(plan: Tensor, steps: int) -> Tensor:
+    """A plan cut to `steps`, or held at its last action until then."""
+    return plan[torch.arange(steps, device=plan.device).clamp(max=len(plan) - 1)]

@@ -1,0 +1,1 @@
+"""The vocabulary that everything else shares: spaces as rows, factors, graphs, tasks, errors and seeds."""

@@ -1,0 +1,271 @@
+"""The causal graph: a probability for each edge from a factor at one step to a factor at the next."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from grader.core.errors import InputError, unknown
+from grader.core.factors import Factors
+from grader.core.files import write_atomically
+
+if TYPE_CHECKING:
+    import networkx
+    import pandas
+    from matplotlib.figure import Figure
+
+FORMAT = 1
+Edge = tuple[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """An edge is present where its probability is above the threshold."""
+
+    causes: tuple[str, ...]
+    effects: tuple[str, ...]
+    probability: np.ndarray  # [causes, effects]
+    evidence: np.ndarray  # log Bayes factor in nats, given the effect's other parents; NaN if not tested
+    threshold: float = 0.5
+    # "required", "forbidden", "constant" or "cannot tell", with the reason, for the edges that have one
+    marks: Mapping[Edge, tuple[str, str]] = field(default_factory=dict)
+    info: Mapping[str, Any] = field(default_factory=dict)  # how it was found: method, rows, seed, ...
+
+    def __post_init__(self) -> None:
+        if not 0 < self.threshold < 1:
+            raise InputError(f"the threshold must lie between 0 and 1, got {self.threshold}")
+
+    @classmethod
+    def certain(cls, factors: Factors, edges: Iterable[Edge] | np.ndarray | bool) -> Self:
+        """A graph with no doubt in it, from named edges, a Boolean mask, or True for all edges."""
+        causes, effects = factors.causes.names, factors.effects.names
+        mask = edges if isinstance(edges, np.ndarray | bool) else edge_mask(causes, effects, edges)
+        probability = np.zeros((len(causes), len(effects))) + mask
+        return cls(causes, effects, probability, np.full_like(probability, np.nan))
+
+    @property
+    def mask(self) -> np.ndarray:
+        """Boolean, [causes, effects]."""
+        return self.probability > self.threshold
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """Boolean, [state factors + action factors, state factors]: `mask` without reward and termination."""
+        return self.mask[:, np.isin(self.effects, self.causes)]
+
+    @property
+    def edges(self) -> set[Edge]:
+        return {
+            (self.causes[cause], self.effects[effect]) for cause, effect in np.argwhere(self.mask).tolist()
+        }
+
+    def with_threshold(self, threshold: float) -> Self:
+        """The same posterior, cut elsewhere. Nothing is fitted again."""
+        return replace(self, threshold=threshold)
+
+    def over(self, factors: Factors) -> Self:
+        """The same edges among other nodes: new nodes have none, and nodes left out lose theirs."""
+        causes, effects = factors.causes.names, factors.effects.names
+        at = np.ix_(
+            *(
+                [old.index(name) if name in old else -1 for name in new]
+                for old, new in ((self.causes, causes), (self.effects, effects))
+            )
+        )
+        return replace(
+            self,
+            causes=causes,
+            effects=effects,
+            probability=np.pad(self.probability, (0, 1))[at],
+            evidence=np.pad(self.evidence, (0, 1), constant_values=np.nan)[at],
+            marks={
+                edge: mark for edge, mark in self.marks.items() if edge[0] in causes and edge[1] in effects
+            },
+        )
+
+    def ancestors(self, names: Iterable[str]) -> set[str]:
+        """These factors, and all that can affect them in any number of steps."""
+        found, mask = set(names), self.mask
+        while True:
+            parents = mask[:, [effect in found for effect in self.effects]].any(1)
+            if not (more := {self.causes[i] for i in np.flatnonzero(parents)} - found):
+                return found
+            found |= more
+
+    def has_parents(self, effect: str) -> bool:
+        """Whether any other factor is a parent of `effect`."""
+        return len(self.ancestors([effect])) > 1
+
+    def compare(self, truth: "Graph | Iterable[Edge]") -> dict[str, float]:
+        """Wrong edges (`shd`), F1, precision and recall, over the edges into state factors."""
+        true_edges = truth.edges if isinstance(truth, Graph) else set(truth)
+        ours, theirs = ({e for e in edges if e[1] in self.causes} for edges in (self.edges, true_edges))
+        shared = len(ours & theirs)
+        return {
+            "shd": len(ours ^ theirs),
+            "f1": 2 * shared / (len(ours) + len(theirs)) if ours or theirs else 1.0,
+            "precision": shared / len(ours) if ours else 1.0,
+            "recall": shared / len(theirs) if theirs else 1.0,
+        }
+
+    def table(self) -> "pandas.DataFrame":
+        """A row for each candidate edge: cause, effect, probability, evidence, status and note."""
+        import pandas
+
+        return pandas.DataFrame(self._rows()).astype({"evidence": float})
+
+    def plot(self, path: str | Path | None = None) -> "Figure":
+        """Draw the graph, and save the picture if a path is given."""
+        from grader.reports.pictures import draw_graph
+
+        figure = draw_graph(self)
+        if path is not None:
+            figure.savefig(path)
+        return figure
+
+    def to_networkx(self) -> "networkx.DiGraph":
+        """One node for each factor; a factor that depends on its own past has a loop."""
+        import networkx
+
+        graph = networkx.DiGraph()
+        graph.add_nodes_from((*self.causes, *self.effects))
+        graph.add_edges_from((row.pop("cause"), row.pop("effect"), row) for row in self.to_plain()["edges"])
+        return graph
+
+    def to_plain(self) -> dict[str, Any]:
+        """What `graph.json` holds. `absent` keeps the other candidates, so the threshold can change later."""
+        rows = self._rows()
+        return {
+            "format": FORMAT,
+            "causes": list(self.causes),
+            "effects": list(self.effects),
+            "threshold": self.threshold,
+            "info": dict(self.info),
+            "edges": [row for row in rows if row["probability"] > self.threshold],
+            "absent": [row for row in rows if row["probability"] <= self.threshold],
+        }
+
+    def save(self, path: str | Path) -> None:
+        """Write JSON with an edge on each line, to be easy to edit."""
+
+        def show(key: str, value: Any) -> str:
+            text = json.dumps(value, ensure_ascii=False)
+            if key in ("edges", "absent"):  # in a name the quotes would be escaped, so only rows match
+                return (
+                    text[:-1].replace(', {"cause"', ',{"cause"').replace('{"cause"', '\n  {"cause"') + "\n ]"
+                )
+            return text
+
+        lines = (f' "{key}": {show(key, value)}' for key, value in self.to_plain().items())
+        write_atomically(Path(path), "{\n" + ",\n".join(lines) + "\n}\n")
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read a saved or hand-edited `graph.json`, or the one in a folder."""
+        path = Path(path) / "graph.json" if Path(path).is_dir() else Path(path)
+        try:
+            return cls.from_plain(json.loads(path.read_bytes()))
+        except OSError as error:
+            raise InputError(f"cannot read the graph {path}: {error.strerror}") from error
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f'{path} is not like {{"edges": [{{"cause": ..., "effect": ...}}]}}') from error
+        except ValueError as error:
+            raise InputError(f"{path}: {error}") from error
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        """Only `edges`, with a cause and an effect each, is needed; an edge listed there is present."""
+        if _number(plain, "format", FORMAT) > FORMAT:
+            raise InputError(f"this graph has format {plain['format']}; upgrade grader-rl to read it")
+        threshold = _number(plain, "threshold", 0.5)
+        rows = {(row["cause"], row["effect"]): (row, False) for row in plain.get("absent", [])}
+        rows |= {(row["cause"], row["effect"]): (row, True) for row in plain["edges"]}
+        causes = tuple(plain.get("causes") or dict.fromkeys(cause for cause, _ in rows))
+        effects = tuple(plain.get("effects") or dict.fromkeys(effect for _, effect in rows))
+        probability = np.zeros((len(causes), len(effects)))
+        evidence, marks = np.full_like(probability, np.nan), {}
+        for at, (edge, (row, present)) in zip(_locate(causes, effects, rows), rows.items(), strict=True):
+            chance = probability[at] = _number(row, "probability", present)
+            if not 0 <= chance <= 1 or (chance > threshold) != present:
+                raise InputError(
+                    f"{edge[0]} -> {edge[1]} is listed under {'edges' if present else 'absent'} with "
+                    f"probability {chance} and threshold {threshold}; correct or remove its probability"
+                )
+            evidence[at] = np.nan if row.get("evidence") is None else _number(row, "evidence", 0)
+            if row.get("status", "present") not in ("present", "absent"):
+                marks[edge] = (row["status"], row.get("note", ""))
+        return cls(causes, effects, probability, evidence, threshold, marks, plain.get("info", {}))
+
+    def pack(self, array: Callable[[np.ndarray], Any]) -> dict[str, Any]:
+        """For a checkpoint, in which a row for each edge would be slow. `array` makes its kind of matrix."""
+        return vars(self) | {
+            "probability": array(self.probability),
+            "evidence": array(self.evidence),
+            "marks": dict(self.marks),
+            "info": dict(self.info),
+        }
+
+    @classmethod
+    def unpack(cls, packed: Mapping[str, Any]) -> Self:
+        if "edges" in packed:  # checkpoints before format 3
+            return cls.from_plain(packed)
+        return cls(**{**packed, **{key: np.asarray(packed[key]) for key in ("probability", "evidence")}})
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = []
+        columns = zip(self.effects, self.probability.T.tolist(), self.evidence.T.tolist(), strict=True)
+        for effect, chances, weights in columns:
+            for cause, chance, weight in zip(self.causes, chances, weights, strict=True):
+                plain = "present" if chance > self.threshold else "absent"
+                status, note = self.marks.get((cause, effect), (plain, ""))
+                rows.append(
+                    {
+                        "cause": cause,
+                        "effect": effect,
+                        "probability": chance,
+                        "evidence": weight if abs(weight) < np.inf else None,
+                        "status": status,
+                        "note": note,
+                    }
+                )
+        return rows
+
+    def __str__(self) -> str:
+        pad = max(map(len, self.effects), default=0)
+        return "\n".join(
+            f"{effect:{pad}} <- {', '.join(np.array(self.causes)[parents]) or '(nothing)'}"
+            for effect, parents in zip(self.effects, self.mask.T, strict=True)
+        )
+
+    def __repr__(self) -> str:
+        return f"<Graph: {len(self.causes)} causes, {len(self.effects)} effects, {self.mask.sum()} edges>"
+
+
+def _number(entry: Mapping[str, Any], key: str, default: float) -> float:
+    value = entry.get(key, default)
+    if not isinstance(value, int | float) or not np.isfinite(value):
+        raise InputError(f"{key} should be a number, got {json.dumps(value)}")
+    return float(value)
+
+
+def edge_mask(causes: Sequence[str], effects: Sequence[str], edges: Iterable[Edge]) -> np.ndarray:
+    """Named edges as a Boolean matrix; an unknown name is an error."""
+    mask = np.zeros((len(causes), len(effects)), dtype=bool)
+    for at in _locate(causes, effects, edges):
+        mask[at] = True
+    return mask
+
+
+def _locate(causes: Sequence[str], effects: Sequence[str], edges: Iterable[Edge]) -> list[tuple[int, int]]:
+    row, column = ({name: index for index, name in enumerate(names)} for names in (causes, effects))
+    found = []
+    for cause, effect in edges:
+        if cause not in row:
+            raise unknown("cause", cause, causes)
+        if effect not in column:
+            raise unknown("effect", effect, effects)
+        found.append((row[cause], column[effect]))
+    return found

@@ -1,0 +1,175 @@
+"""All that a learner knows of an environment beforehand: its spaces, its factors and its time limit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Env, Wrapper, spaces
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TimeLimit
+
+from grader.core.codec import MAX_COLUMNS, Codec
+from grader.core.errors import InputError
+from grader.core.factors import Factor, Factors, Groups
+
+ACHIEVED, REWARD, TERMINATED = "achieved_goal", "reward", "terminated"
+GOAL_KEYS = {"observation", ACHIEVED, "desired_goal"}
+
+
+@dataclass(frozen=True)
+class Task:
+    """A state row holds the observation and then, in a goal task, the achieved goal."""
+
+    states: Codec
+    actions: Codec
+    goals: Codec | None
+    declared: Factors  # of the observation and the action
+    time_limit: int | None = None
+
+    @classmethod
+    def of(cls, env: Any, state: Groups | None = None, action: Groups | None = None) -> Self:
+        """From an environment or a vector of them. `state` and `action` name groups of flat columns."""
+        prefix = "single_" if isinstance(env, VectorEnv) else ""
+        observed, action_space = (getattr(env, f"{prefix}{part}_space") for part in ("observation", "action"))
+        goals = None
+        if isinstance(observed, spaces.Dict) and observed.keys() >= GOAL_KEYS:
+            if extra := observed.keys() - GOAL_KEYS:
+                raise InputError(
+                    f"a goal task keeps its state under 'observation'; move {min(extra)!r} there"
+                )
+            goals, observed = Codec.from_space(observed["desired_goal"], "goal"), observed["observation"]
+            if attribute(env, "compute_reward") is None:
+                raise InputError(
+                    "the observation has a desired_goal, but the environment has no compute_reward"
+                )
+        states, actions = Codec.from_space(observed, "observation"), Codec.from_space(action_space, "action")
+        if not (bounded := np.maximum(-actions.low, actions.high) < 1e18).all():
+            raise InputError(
+                f"action column {bounded.argmin()} is unbounded; give the action space finite bounds"
+            )
+        if states.width + actions.width > MAX_COLUMNS:
+            raise InputError(
+                f"there are {states.width + actions.width:,} columns; the limit is {MAX_COLUMNS:,}"
+            )
+        declared = attribute(env, "factors")
+        fits = isinstance(declared, Factors) and declared.state_width == states.width
+        if state or action or not (fits and len(declared.causes.levels) == states.width + actions.width):
+            if not action and isinstance(actions.tree, dict):  # a key may be in both Dicts
+                taken = states.groups("s")
+                groups = actions.groups("a")
+                action = {f"action.{name}" if name in taken else name: groups[name] for name in groups}
+            declared = Factors.from_codecs(states, actions, state, action)
+        return cls(states, actions, goals, declared, time_limit_of(env))
+
+    @cached_property
+    def factors(self) -> Factors:
+        """Every node that a graph may come to need. The model has room for all of them."""
+        state = self.declared.state
+        if self.goals is not None:
+            columns = range(self.states.width, self.states.width + self.goals.width)
+            state += (Factor(ACHIEVED, tuple(columns), tuple(self.goals.levels.tolist())),)
+        # An observation may well have a part named "reward".
+        taken = self.declared.causes.names
+        reward, terminated = (f"{name} (outcome)" if name in taken else name for name in (REWARD, TERMINATED))
+        return Factors(
+            state, self.declared.action, (Factor(reward, (0,), (0,)), Factor(terminated, (1,), (2,)))
+        )
+
+    @property
+    def categorical(self) -> bool:
+        return bool(self.declared.causes.levels.all())
+
+    @property
+    def goal_levels(self) -> np.ndarray:
+        return self.goals.levels if self.goals else np.zeros(0, dtype=np.int64)
+
+    @property
+    def form(self) -> list[Any]:
+        """Equal for two tasks whose observations and actions are interchangeable."""
+        codecs = filter(None, (self.states, self.actions, self.goals))
+        return [[(path, leaf.shape, leaf.labels) for path, leaf in codec.leaves] for codec in codecs]
+
+    def encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The state row and the goal row, which is empty if there is no goal."""
+        if self.goals is None:
+            return self.states.encode(observation), np.zeros(0)
+        if not (isinstance(observation, Mapping) and observation.keys() >= GOAL_KEYS):
+            raise InputError(
+                f"the observation of a goal task is a dict with the keys {', '.join(sorted(GOAL_KEYS))}"
+            )
+        parts = self.states.encode(observation["observation"]), self.goals.encode(observation[ACHIEVED])
+        return np.concatenate(parts), self.goals.encode(observation["desired_goal"])
+
+    def decode(self, state: np.ndarray, goal: np.ndarray) -> Any:
+        observation = self.states.decode(state[: self.states.width])
+        if self.goals is None:
+            return observation
+        achieved = self.goals.decode(state[self.states.width :])
+        return {"observation": observation, ACHIEVED: achieved, "desired_goal": self.goals.decode(goal)}
+
+    def admitting(self, states: np.ndarray, goals: np.ndarray) -> Self:
+        """The same task, with spaces that hold these state rows and goal rows, whatever was declared."""
+        observed, achieved = np.hsplit(states, [self.states.width])
+        wider = self.goals and self.goals.admitting(np.vstack([achieved, goals]))
+        return replace(self, states=self.states.admitting(observed), goals=wider)
+
+    def to_plain(self) -> dict[str, Any]:
+        parts = {
+            "states": self.states,
+            "actions": self.actions,
+            "goals": self.goals,
+            "declared": self.declared,
+        }
+        return {name: part and part.to_plain() for name, part in parts.items()} | {
+            "time_limit": self.time_limit
+        }
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        states, actions, goals = (
+            plain[name] and Codec.from_plain(plain[name]) for name in ("states", "actions", "goals")
+        )
+        return cls(states, actions, goals, Factors.from_plain(plain["declared"]), plain["time_limit"])
+
+
+def time_limit_of(env: Any) -> int | None:
+    """The most steps in an episode: by the tightest `TimeLimit`, else the spec, else an attribute."""
+    wrapped, limits = _first_of(env), []
+    while isinstance(wrapped, Wrapper):
+        limits += [wrapped._max_episode_steps] if isinstance(wrapped, TimeLimit) else []
+        wrapped = wrapped.env
+    spec = getattr(attribute(env, "spec"), "max_episode_steps", None)
+    for limit in (min(limits, default=None), spec, attribute(env, "max_steps")):
+        if isinstance(limit, Real) and 1 <= float(limit) < np.inf:
+            return int(float(limit))
+    return None
+
+
+def stages_of(env: Any) -> Mapping[int, Mapping[str, Any]]:
+    """For an environment that changes: from which of its steps on it behaves as under which options."""
+    stages = attribute(env, "stages")
+    fits = (
+        isinstance(stages, Mapping)
+        and 0 in stages
+        and all(isinstance(own, Mapping) for own in stages.values())
+    )
+    return stages if fits else {}
+
+
+def attribute(env: Any, name: str) -> Any:
+    """An attribute from under any wrappers, of an environment or of the first in a vector; else None."""
+    env = _first_of(env)
+    if isinstance(env, Env):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    return getattr(env, name, None)
+
+
+def _first_of(env: Any) -> Any:
+    inner = env.unwrapped if isinstance(env, VectorEnv) else env
+    if not isinstance(inner, VectorEnv) or not hasattr(inner, "env_fns"):
+        return inner
+    # Asking a worker process for a missing attribute would end it, so a spare copy answers.
+    return inner.envs[0] if hasattr(inner, "envs") else inner.env_fns[0]()

@@ -1,0 +1,135 @@
+"""Running an agent for whole episodes, in environments of their own, and measuring it."""
+
+import warnings
+from collections import ChainMap, defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from grader.agent import Agent
+from grader.control.rewards import ask_one_reward
+from grader.core.ranks import Ranks
+from grader.core.seeds import derive
+from grader.core.streams import global_streams
+from grader.core.task import attribute
+from grader.rollout.envs import SeparateEnvs, open_envs
+from grader.rollout.episodes import Episode, Rollout
+from grader.rollout.making import EnvMaker
+from grader.runs.summary import MEASURE
+
+ENVS_AT_ONCE = 25
+MOST_FRAMES = 120
+
+
+def score(
+    agent: Agent,
+    make: EnvMaker,
+    phase: str,
+    episodes: int,
+    seed: int,
+    plan: bool = True,
+    ranks: Ranks | None = None,
+    longest: int = 0,
+) -> dict[str, Any]:
+    """Mean success and return, and the environment's own `measures`. Each episode runs once, on one rank."""
+    ranks = ranks or Ranks()
+    numbers = iter(ranks.share(range(episodes)))
+    choose, seconds = agent.chooser(derive(seed, phase, ranks.rank), plan), 0.0
+
+    def timed(situations: Sequence[Episode]) -> np.ndarray:
+        nonlocal seconds
+        start = perf_counter()
+        actions = choose(situations)
+        seconds += perf_counter() - start
+        return actions
+
+    envs = open_envs(agent.task, replace(make, phase=phase), min(ENVS_AT_ONCE, ranks.count(episodes)))
+    rollout = Rollout(
+        agent.task,
+        envs,
+        lambda _: next(numbers, None),
+        partial(derive, seed, phase),
+        agent.goal_test,
+        longest=longest,
+    )
+    results, dtype = [], agent.model.dtype
+    listed = attribute(envs.envs[0], "measures") if isinstance(envs, SeparateEnvs) else None
+    names, given = listed if isinstance(listed, tuple) else (), defaultdict[Episode, float](float)
+    with closing(envs), global_streams(derive(seed, "global", phase, ranks.rank)):
+        while moves := rollout.advance(timed, envs.size):
+            for move in moves:
+                episode, step = move.episode, (move.state, move.action, move.after)
+                if agent.reward is not None:
+                    given[episode] += ask_one_reward(agent.task, agent.reward, dtype, *step)
+                if episode.over:
+                    own = {key: value for key, value in episode.info.items() if key in names}
+                    own |= {"given_return": given.pop(episode)} if episode in given else {}
+                    own |= {"goals_reached": episode.goals_reached} if episode.goals_reached else {}
+                    results.append((episode.success, episode.total_reward, episode.elapsed, episode.cut, own))
+    shares = ranks.gather((results, seconds))
+    successes, returns, lengths, cuts, measures = zip(
+        *(result for share, _ in shares for result in share), strict=True
+    )
+    means = {
+        str(name): float(np.mean([own.get(name, 0) for own in measures])) for name in ChainMap(*measures)
+    }
+    result = {
+        "episodes": len(returns),
+        "success": None if set(successes) == {None} else sum(map(bool, successes)) / len(successes),
+        "return": float(np.mean(returns)),
+        "length": float(np.mean(lengths)),
+        "decision_ms": 1000 * sum(spent for _, spent in shares) / sum(lengths),
+    }
+    return result | {
+        key: value for key, value in {"episodes_cut": sum(cuts), "measures": means}.items() if value
+    }
+
+
+def score_phases(
+    agent: Agent, make: EnvMaker, episodes: int, final: bool, ranks: Ranks, longest: int
+) -> dict[str, float]:
+    """Metrics for the test and the train phase, and at the end for the policy alone."""
+    run = partial(score, agent, make, episodes=episodes, seed=agent.config.seed, ranks=ranks, longest=longest)
+    results = {"": run("test")}
+    results["_train"] = run("train") if make.split else results[""]
+    if final and agent.policy is not None and agent.fitted:
+        results["_policy"] = run("test", plan=False)
+    metrics = {
+        key + suffix: result[key] for suffix, result in results.items() for key in ("success", "return")
+    }
+    metrics |= {MEASURE + name: value for name, value in results[""].get("measures", {}).items()}
+    metrics["episodes_cut"] = results[""].get("episodes_cut")
+    if final:
+        metrics |= {f"decision_ms{s}": results[s]["decision_ms"] for s in ("", "_policy") if s in results}
+    return {key: value for key, value in metrics.items() if value is not None}
+
+
+def film(agent: Agent, make: EnvMaker) -> list[Image.Image]:
+    """Frames of the first test episode; none if the environment does not render."""
+    try:
+        with closing(replace(make, phase="test")(render=True)) as env:
+            renders = getattr(env, "render_mode", None) == "rgb_array" and not hasattr(env, "num_envs")
+            return _frames(agent, env) if renders else []
+    except Exception as error:  # such as no OpenGL on a cluster; the run is worth more than its film
+        warnings.warn(f"the report has no episode, since rendering failed: {error}", stacklevel=2)
+        return []
+
+
+def _frames(agent: Agent, env: Any) -> list[Image.Image]:
+    seed, numbers = agent.config.seed, iter([0])
+    rollout = Rollout(
+        agent.task, SeparateEnvs([env]), lambda _: next(numbers, None), partial(derive, seed, "test")
+    )
+    choose, stride = agent.chooser(seed), -(-(agent.task.time_limit or 1) // MOST_FRAMES)
+    rollout.start_episodes()
+    frames = [Image.fromarray(env.render())]
+    while len(frames) <= MOST_FRAMES and (moves := rollout.advance(choose, 1)):
+        if moves[0].episode.over or moves[0].episode.elapsed % stride == 0:
+            frames.append(Image.fromarray(env.render()))
+    return frames

@@ -1,0 +1,111 @@
+"""How `grader train` acts: it plans for the task with an exploration bonus, and sometimes acts at random."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Generator
+
+from grader.control.choosers import controller_for, random_chooser, simulator_for
+from grader.control.mpc import Chooser, Controller
+from grader.control.planning import Planning
+from grader.core.rounds import Round
+from grader.core.seeds import derive
+from grader.data.replay import Replay
+from grader.exploration.behaviour import Behaviour, Mixture
+
+ENOUGH_SUCCESSES = 10
+
+
+class TaskBehaviour(Behaviour):
+    """Optimism in the face of uncertainty, around the task's own goal or reward."""
+
+    def mixture(self, now: Round) -> Mixture:
+        generator, share = now.generator("plan"), self.config.loop.random_actions
+        random = random_chooser(self.agent, generator)
+        # A model that was fitted to a log alone knows no reward and no goal.
+        if (
+            not (self.agent.fitted and self.experience.env_steps)
+            or now.progress < self.config.recipe.offline_share
+        ):
+            return Mixture(random, random, 1)
+        if self.repeats_successes(now):
+            return Mixture(self._repeating_successes(random), random, share)
+        controller = self._optimistic_planner(now.progress, generator)
+        return Mixture(self._with_random_goals(controller), random, share, controller)
+
+    def observe(self, fresh: Replay, now: Round) -> dict[str, float]:
+        if (forecast := self.agent.test_model(fresh)) is None:
+            return {}
+        return {"prediction_error": float(self.agent.prediction_errors(fresh, forecast).mean())}
+
+    def repeats_successes(self, now: Round) -> bool:
+        """Whether, early in the run, a goal was met by luck but the graph leads from no action to it."""
+        agent, replay = self.agent, self.experience.replay
+        if now.progress >= 0.5 or agent.goal is None or agent.task.categorical or not len(self._successes()):
+            return False
+        side, columns = agent.task.factors.effects, agent.goal.columns
+        changed = columns[(replay.states[:, columns] != replay.next_states[:, columns]).any(0)]
+        actions = {factor.name for factor in agent.task.factors.action}
+        return any(
+            actions.isdisjoint(agent.graph.ancestors([side.names[owner]])) for owner in side.owner[changed]
+        )
+
+    def _optimistic_planner(self, progress: float, generator: Generator) -> Controller:
+        """The planner with the bonus, and on a smaller budget, since it need only bring useful data."""
+        agent, loop = self.agent, self.config.loop
+        weight = loop.optimism
+        if (
+            agent.task.goals is None
+        ):  # at first, novelty must outweigh small costs such as that of moving at all
+            weight *= 1 + loop.early_optimism * max(0, 1 - 3 * progress)
+        # Among continuous states, novelty would drown the faint signs of a goal that has been found already.
+        curious = weight and (agent.task.categorical or len(self._successes()) < ENOUGH_SUCCESSES)
+        curiosity = self.curiosity(weight, generator) if curious else None
+        controller = controller_for(agent, simulator_for(agent, curiosity=curiosity), generator)
+        if loop.samples:
+            settings = self.config.planner.model_copy(update={"samples": loop.samples})
+            controller.planning = Planning.choose(settings, agent.task)
+        if controller.planning.planner.refines:
+            controller.tolerance = None
+        return controller
+
+    def _with_random_goals(self, plan: Chooser) -> Chooser:
+        """Gives some episodes a random categorical goal, to learn what no training goal asks for."""
+        task, loop = self.agent.task, self.config.loop
+        levels, every = task.goal_levels, loop.random_goal_every
+        if not (len(levels) and task.categorical and levels.all() and loop.optimism and every):
+            return plan
+
+        def choose(episodes: Sequence[Any]) -> np.ndarray:
+            true_goals = [episode.goal for episode in episodes]
+            for episode in episodes:
+                if (seed := derive(self.config.seed, "roam", episode.number)) % every == 0:
+                    episode.goal = np.random.default_rng(seed).integers(levels).astype(float)
+            actions = plan(episodes)
+            for episode, goal in zip(episodes, true_goals, strict=True):
+                episode.goal = goal
+            return actions
+
+        return choose
+
+    def _repeating_successes(self, random: Chooser) -> Chooser:
+        """Repeats the actions of successful episodes, to show discovery more of a rare event."""
+        successes, replay = self._successes(), self.experience.replay
+
+        def choose(episodes: Sequence[Any]) -> np.ndarray:
+            actions = random(episodes)
+            for action, episode in zip(actions, episodes, strict=True):
+                model = successes[derive(self.config.seed, "imitate", episode.number) % len(successes)]
+                for row in np.flatnonzero((replay.episodes == model) & (replay.elapsed == episode.elapsed)):
+                    action[:] = replay.actions[row]
+            return actions
+
+        return choose
+
+    def _successes(self) -> np.ndarray:
+        """The numbers of the episodes that reached a goal."""
+        test, goal, replay = self.agent.goal_test, self.agent.goal, self.experience.replay
+        low, high = goal.scores if goal else (0, 0)
+        best = np.inf if test is None else test.best if test.informative else high if high > low else np.inf
+        return np.unique(replay.episodes[replay.rewards >= best])

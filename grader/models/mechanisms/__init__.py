@@ -1,0 +1,1 @@
+"""The networks that predict each factor from its parents."""

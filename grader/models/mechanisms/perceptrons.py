@@ -1,0 +1,111 @@
+"""The default mechanism: a small perceptron for each effect and ensemble member."""
+
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn import functional
+
+from grader.models.mechanisms.base import Sizes, StackedWeights, Wiring, initial
+
+# As `Perceptrons.wire` unpacks them.
+LAYERS = ("first", "first_bias", "second", "second_bias", "last", "last_bias", "linear")
+UNITS_PER_GROUP = 12
+MANY_FEATURES = 80  # with more, and at most half of them a parent's, each effect fetches its own
+ANY, SHARED = -1, -2  # in place of a group: no restriction; only the causes that are in no group
+
+
+class Perceptrons(StackedWeights):
+    """Two hidden layers, beside a linear path that carries simple physics beyond the data.
+
+    All effects use the same weights in the first `shared` layers, each on its own parents. The
+    rectifiers have the slope `leak` below zero.
+    """
+
+    # For each effect: the group of each hidden unit and of each cause, and the switch of each output.
+    homes: Tensor
+    groups: Tensor
+    switches: Tensor
+
+    input_layers = ("first", "linear")
+
+    def __init__(
+        self, sizes: Sizes, generator: Generator, width: int = 64, shared: int = 0, leak: float = 0.0
+    ) -> None:
+        super().__init__()
+        shape, (features, columns, outputs), self.leak = sizes[:2], sizes[2:], leak
+        lower, upper = ((1, shape[1]) if layer < shared else shape for layer in range(2))
+        self.first = initial(generator, *lower, width, features, fan_in=columns)
+        self.first_bias = initial(generator, *lower, width, 1, fan_in=4)
+        self.second = initial(generator, *upper, width, width, fan_in=width)
+        self.second_bias = nn.Parameter(torch.zeros(*upper, width, 1))
+        self.last = initial(generator, *shape, outputs, width, fan_in=100 * width)
+        self.last_bias = nn.Parameter(torch.zeros(*shape, outputs, 1))
+        self.linear = nn.Parameter(torch.zeros(*shape, outputs, features))
+        for name, size in {"homes": width, "groups": columns, "switches": outputs}.items():
+            self.register_buffer(name, torch.full((shape[0], size), ANY))
+        self.register_load_state_dict_post_hook(Perceptrons._note_homes)
+        self.any_separate = False
+
+    def separate(self, effect: int, groups: list[list[int]], switches: list[int]) -> bool:
+        """Each group gets hidden units of its own, and feeds one of the two switches and nothing else."""
+        self.homes[effect] = self.groups[effect] = self.switches[effect] = ANY
+        if 1 < len(groups) <= self.homes.shape[1] // UNITS_PER_GROUP:
+            units = self.homes.shape[1] - self.homes.shape[1] // 6
+            self.homes[effect] = SHARED
+            self.homes[effect, :units] = torch.arange(units) * len(groups) // units
+            self.switches[effect, : len(switches)] = torch.tensor(switches)
+            for home, parents in enumerate(groups):
+                self.groups[effect, parents] = home
+        self._note_homes()
+        return bool(self.homes[effect, 0] != ANY)
+
+    def _note_homes(self, *_: object) -> None:
+        self.any_separate = bool((self.homes >= 0).any())
+
+    def wire(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Wiring:
+        count, (total, members) = len(mask), self.last.shape[:2]
+        gate, parents = mask.index_select(1, owner), None
+        for_each_row = gate.shape[2] > 1
+        dense = used is not None and not for_each_row and bool(gate.all())
+        many = used is not None and len(used) > MANY_FEATURES and not for_each_row
+        if used is not None and many and 2 * (most := int(gate.sum(1).max())) <= len(used):
+            gate, parents = gate.topk(max(1, most), 1)
+            owner, used = owner[parents.mT], used[parents.mT][:, None]
+            parents = parents[..., 0].repeat_interleave(members, 0)
+        elif used is not None and len(used) == self.first.shape[3]:
+            used = None
+        links = self._links(effects, owner) if self.any_separate else {}
+        if not (for_each_row or dense):
+            links |= {name: links.get(name, 1) * gate.mT[:, None] for name in ("first", "linear")}
+
+        def own(name: str, weight: Tensor) -> Tensor:
+            if weight.shape[0] < total:
+                weight = weight.expand(count, -1, -1, -1)
+            elif count < total:
+                weight = weight[effects] if isinstance(effects, slice) else weight.index_select(0, effects)
+            if used is not None and name in ("first", "linear"):
+                weight = weight.gather(3, used.expand(*weight.shape[:3], -1))
+            return (weight * links[name] if name in links else weight).flatten(0, 1)
+
+        def network(weights: list[Tensor], features: Tensor) -> Tensor:
+            first, first_bias, second, second_bias, last, last_bias, linear = weights
+            if for_each_row:
+                features = (features * gate).repeat_interleave(members, 0)
+            else:
+                features = features.expand(count * members, -1, -1) if parents is None else features[parents]
+            hidden = functional.leaky_relu_(torch.baddbmm(first_bias, first, features), self.leak)
+            hidden = functional.leaky_relu_(torch.baddbmm(second_bias, second, hidden), self.leak)
+            return torch.baddbmm(last_bias, last, hidden).baddbmm(linear, features).flatten(0, 1).float()
+
+        return lambda: [own(name, getattr(self, name)) for name in LAYERS], network
+
+    def _links(self, effects: Tensor | slice, owner: Tensor) -> dict[str, Tensor]:
+        """Which weights of each layer are left when groups are kept apart."""
+        homes, switches = self.homes[effects, None, :, None], self.switches[effects, None, :, None]
+        groups = self.groups[effects, None].gather(2, owner.expand(len(homes), 1, -1))[:, None]
+        links = {
+            "first": (groups < 0) | (groups == homes),
+            "second": homes == homes.mT,
+            "last": (switches == ANY) | (switches == homes.where(homes < 0, homes % 2).mT),
+            "linear": (switches == ANY) | (groups < 0) | (switches == groups % 2),
+        }
+        return {name: link.float() for name, link in links.items()}

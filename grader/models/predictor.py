@@ -1,0 +1,153 @@
+"""The world model for some of its effects, under one graph: from cause columns to a `Prediction`."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from grader.models.outputs import CategoricalOutput, GaussianOutput, Observed, Prediction, Units
+from grader.models.world import SWITCH_OF_OUTPUT, WorldModel
+
+
+class Predictor(Protocol):
+    def __call__(self, inputs: Tensor, shown: Tensor | None = None) -> Prediction:
+        """`inputs` is [cause columns, rows]. Where `shown`, [causes, rows], is 0, that cause is withheld."""
+
+
+class MaskedPredictor:
+    """It reads only the causes that those effects may need: their parents, or those `allowed`."""
+
+    def __init__(self, model: WorldModel, effects: Sequence[int], allowed: np.ndarray | None = None) -> None:
+        self.model, side = model, model.factors.effects
+        allowed = model.mask.cpu().numpy() > 0 if allowed is None else allowed
+        owner = model.factors.causes.owner[model.features.source.cpu().numpy()]
+        used = np.flatnonzero(allowed[owner][:, effects].any(1))
+        self.used, self.owner = _indices(model, used), _indices(model, owner[used])
+        in_a_row = list(effects) == list(range(effects[0], effects[-1] + 1))
+        self.effects = slice(effects[0], effects[-1] + 1) if in_a_row else _indices(model, effects)
+
+        columns = np.concatenate([side.columns[effect] for effect in effects])
+        continuous, categorical = columns[side.levels[columns] == 0], columns[side.levels[columns] > 0]
+        self.columns, self.split = _indices(model, np.r_[continuous, categorical]), len(continuous)
+        self.numbers = _NumberHead(model, effects, continuous) if len(continuous) else None
+        self.categories = _CategoryHead(model, effects, categorical) if len(categorical) else None
+        self.heads: list[_Head] = [head for head in (self.numbers, self.categories) if head]
+        self.picks = torch.cat([pick for head in self.heads for pick in head.picks])
+        self.sizes = [len(pick) for head in self.heads for pick in head.picks]
+
+    def bind(self, masks: Tensor | None = None) -> Predictor:
+        """Prediction in the present units, under the graph or `masks`, [causes, effects, 1 or rows]."""
+        model = self.model
+        masks = (model.mask[..., None] if masks is None else masks)[:, self.effects].transpose(0, 1)
+        read = model.features.reader(self.used)
+        network = model.mechanisms.bind(self.effects, self.used, self.owner, masks)
+        numbers = self.numbers.bind(masks) if self.numbers else None
+        categories = self.categories.bind(masks) if self.categories else None
+
+        def predict(inputs: Tensor, shown: Tensor | None = None) -> Prediction:
+            features = read(inputs)
+            outputs = network(features if shown is None else features * shown.index_select(0, self.owner))
+            parts = outputs.index_select(0, self.picks).split_with_sizes(self.sizes)
+            return Prediction(
+                numbers(inputs, *parts[:4]) if numbers else None,
+                categories(inputs, *parts[-2:]) if categories else None,
+            )
+
+        return predict
+
+    def observed(self, targets: Tensor) -> list[Observed]:
+        """From [effect columns, rows], in which NaN is unknown."""
+        parts = (targets.index_select(0, head.columns) for head in self.heads)
+        return [Observed(part.nan_to_num(), ~part.isnan()) for part in parts]
+
+
+class _Head:
+    """Finds the outputs of some columns of one kind."""
+
+    picks: list[Tensor]  # rows of the networks' output, for each part of the distribution
+
+    def __init__(self, model: WorldModel, effects: Sequence[int], columns: np.ndarray) -> None:
+        owner, is_state = model.factors.effects.owner[columns], columns < model.factors.state_width
+        place = np.searchsorted(effects, owner)
+        self.model, self.columns, self.shape = model, _indices(model, columns), (model.members, len(columns))
+        networks = place * model.members + np.arange(model.members)[:, None]
+        self.first = networks * model.outputs + model.first_output[columns]
+        # Where each column finds its own past and its self edge. Outcomes have neither.
+        self.past, self.is_state = _indices(model, columns * is_state), _indices(model, is_state)[:, None]
+        self.self_edges = _indices(model, place), _indices(model, owner * is_state)
+
+    def keeps(self, masks: Tensor) -> Tensor:
+        """[columns, 1 or rows]: 1 for a column that has its self edge."""
+        return masks[self.self_edges] * self.is_state
+
+
+class _NumberHead(_Head):
+    def __init__(self, model: WorldModel, effects: Sequence[int], columns: np.ndarray) -> None:
+        super().__init__(model, effects, columns)
+        outputs = self.first.ravel() + np.arange(len(SWITCH_OF_OUTPUT))[:, None]
+        self.picks = [_indices(model, part.ravel()) for part in np.split(outputs, [1, 2, 4])]
+        apart = model.apart[_indices(model, model.factors.effects.owner[columns])]
+        self.apart = apart[:, None] if apart.any() else None
+
+    def bind(self, masks: Tensor) -> Callable[..., GaussianOutput]:
+        keeps = self.keeps(masks) * self.model.relative[self.columns]
+        shift, scale = (
+            (1 - keeps) * pair[0] + keeps * pair[1]
+            for pair in (
+                self.model.shift[:, self.columns].to(self.model.dtype),
+                self.model.scale[:, self.columns],
+            )
+        )
+        units = Units.of(scale)
+
+        def numbers(
+            inputs: Tensor, smooth: Tensor, noise: Tensor, parts: Tensor, switches: Tensor
+        ) -> GaussianOutput:
+            shape = *self.shape, inputs.shape[1]
+            switched = (parts * switches.sigmoid()).view(2, *shape)
+            origin = torch.addcmul(shift, keeps, inputs.index_select(0, self.past))
+            return GaussianOutput(
+                smooth.view(shape) + switched.sum(0), noise.view(shape), switched, origin, units, self.apart
+            )
+
+        return numbers
+
+
+class _CategoryHead(_Head):
+    def __init__(self, model: WorldModel, effects: Sequence[int], columns: np.ndarray) -> None:
+        super().__init__(model, effects, columns)
+        levels = model.factors.effects.levels[columns, None]
+        values = np.arange(levels.max())
+        logits = self.first[..., None] + 1 + np.minimum(values, levels - 1)
+        self.picks = [_indices(model, part.ravel()) for part in (self.first, logits)]
+        self.values = len(values)
+        padding = model.mask.new_tensor(np.where(values < levels, 0, -np.inf)[..., None])
+        self.padding = padding if (levels < len(values)).any() else None
+
+    def bind(self, masks: Tensor) -> Callable[..., CategoricalOutput]:
+        model, keeps = self.model, self.keeps(masks)
+        loses = 1 - keeps if keeps.requires_grad or not keeps.all() else None
+        # A value that has often held and never been left is kept, also where the network has seen nothing.
+        # Between categorical factors alone, the tables' novelty and reliability guard against that instead.
+        guarded = not (torch.is_grad_enabled() or model.features.all_categorical) and len(model.lasting)
+        lasting = model.lasting[self.past].float() if guarded and model.lasting[self.past].any() else None
+
+        def categories(inputs: Tensor, stays: Tensor, logits: Tensor) -> CategoricalOutput:
+            leave = (-1 - stays).sigmoid().view(*self.shape, inputs.shape[1])
+            current = inputs.index_select(0, self.past).long()
+            if loses is not None:
+                leave, current = torch.addcmul(loses, keeps, leave), current * self.is_state
+            if lasting is not None:
+                leave = leave * (1 - lasting.gather(1, current) * keeps)
+            logits = logits.view(*self.shape, self.values, inputs.shape[1])
+            return CategoricalOutput(
+                leave, (logits if self.padding is None else logits + self.padding).softmax(2), current
+            )
+
+        return categories
+
+
+def _indices(model: WorldModel, values: object) -> Tensor:
+    return torch.tensor(np.asarray(values, dtype=np.int64), device=model.mask.device)

@@ -1,0 +1,1 @@
+"""Making and stepping environments, and the world model as an environment."""

@@ -1,0 +1,54 @@
+"""Giving an agent what it may take from an environment beforehand: the goal test."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gymnasium import Env
+from gymnasium.vector import VectorEnv
+
+from grader.agent import Agent
+from grader.control.goal_test import GoalTest
+from grader.core.errors import InputError
+from grader.core.task import Task, attribute
+from grader.rollout.envs import any_action, open_envs
+
+
+def attach(agent: Agent, env: Any) -> None:
+    """Check that `env` has the spaces of `agent`, and give the agent its goal test if it has one.
+
+    The environment must be a spare one. It is reset, and takes a step if its `compute_reward` reads `info`.
+    """
+    if not isinstance(env, Env | VectorEnv):
+        raise InputError(f"env should be a Gymnasium environment, not {type(env).__name__}")
+    if Task.of(env).form != (task := agent.task).form:
+        raise InputError("the environment's spaces are not the ones that this agent learned in")
+    if task.goals is not None:
+        envs, compute_reward, spy = open_envs(task, lambda: env, 1), attribute(env, "compute_reward"), _Spy()
+        start = envs.reset(0, agent.config.seed)  # compute_reward may read what reset sets
+        assert start is not None
+        try:
+            GoalTest(compute_reward, task.goals, spy)
+        except InputError:
+            if not spy.was_read:
+                raise
+        info = dict(envs.step({0: any_action(task, start)})[0].info) if spy.was_read else {}
+        agent.goal_test = GoalTest(compute_reward, task.goals, info)
+    agent.refresh()
+
+
+class _Spy(Mapping[str, Any]):
+    """An empty info that notes whether anyone looked into it."""
+
+    was_read = False
+
+    def __getitem__(self, key: str) -> Any:
+        self.was_read = True
+        raise KeyError(key)
+
+    def __iter__(self) -> Iterator[str]:
+        self.was_read = True
+        return iter(())
+
+    def __len__(self) -> int:
+        self.was_read = True
+        return 0

@@ -1,0 +1,57 @@
+"""From an id or a function to an environment, with plain errors on the way."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+
+from grader.core.errors import InputError, unknown
+from grader.core.specs import creator_of, find_spec
+
+
+@dataclass(frozen=True)
+class EnvMaker:
+    """Makes the environments of one run.
+
+    Only with a split does the `phase` matter, and only evaluation sets it.
+    """
+
+    source: str | Callable[..., Any]
+    options: Mapping[str, Any]
+    split: str | None = None
+    phase: str = "train"
+
+    def __call__(self, render: bool = False) -> Any:
+        options: dict[str, Any] = dict(self.options) | (
+            {"split": self.split, "phase": self.phase} if self.split else {}
+        )
+        if callable(self.source):
+            self._check(self.source, options)
+            env = self.source(**options)
+            if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+                raise InputError(f"the function returned {type(env).__name__}, not a Gymnasium environment")
+            return env
+        spec = find_spec(self.source)
+        creator = creator_of(spec)
+        self._check(creator, options, also=["max_episode_steps"])
+        if render and "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ()):
+            options["render_mode"] = "rgb_array"
+        try:
+            return gymnasium.make(spec.id, disable_env_checker=True, **options)
+        except InputError:
+            raise
+        except (gymnasium.error.Error, TypeError, ValueError, LookupError, AssertionError) as error:
+            raise InputError(f"cannot make {spec.id}: {error!r}") from error
+
+    def _check(
+        self, creator: Callable[..., Any], options: Mapping[str, Any], also: Iterable[str] = ()
+    ) -> None:
+        parameters = inspect.signature(creator).parameters
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return
+        for key in options.keys() - {*parameters, *also}:
+            if key in ("split", "phase"):
+                raise InputError(f"this environment has no splits, so it has no split {self.split!r}")
+            raise unknown("key", f"env.{key}", [f"env.{name}" for name in parameters])
