@@ -10,6 +10,17 @@ SIZE, CAPTION = 400, 28
 def draw_colouring(
     adjacency: np.ndarray, order: list[int], state: np.ndarray, goal: np.ndarray
 ) -> np.ndarray:
+    """Draw the graph with its present and its wanted colours.
+
+    Args:
+        adjacency: Whether each node points to each other, [nodes, nodes].
+        order: The nodes in causal order.
+        state: The colour of each node.
+        goal: The colour that each node should have.
+
+    Returns:
+        An RGB image.
+    """
     canvas, nodes = Canvas(SIZE, SIZE + CAPTION), len(order)
     radius = min(36, 440 / (nodes + 1))
     angles = 2 * np.pi * np.argsort(order) / nodes

@@ -30,19 +30,19 @@ HIT_LENGTH, HIT_WIDTH = 1.0, 1.25  # how near the middle of the bumper a pedestr
 
 
 def is_ahead_of_van(state: np.ndarray) -> np.ndarray:
-    """For each pedestrian: in a van's lane and just ahead of it, where it yields to them and hides them."""
+    """Whether each pedestrian in `state` is just ahead of a van, which then yields and hides them."""
     gap, y = state[..., PEDESTRIAN_X] - state[..., VEHICLE_X][..., :2], state[..., PEDESTRIAN_Y]
     return (gap > 0) & (gap < BLIND_ZONE) & (y > LANE_EDGE) & (y < KERB)
 
 
 def is_seen(state: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-    """For each pedestrian: whether the ego car's sensor finds them on the road."""
+    """Whether the ego car's sensor finds each pedestrian in `state` on the road, unless they are `hidden`."""
     gap = state[..., PEDESTRIAN_X] - state[..., EGO_X]
     return (gap > -HIT_LENGTH) & (gap < SENSOR_RANGE) & (state[..., PEDESTRIAN_Y] < KERB) & ~hidden
 
 
 def advance(state: np.ndarray, action: np.ndarray) -> np.ndarray:
-    """The next state, from [..., 16] states and [..., 5] actions. Everything reads the state at the start."""
+    """The next state, from `state`, [..., 16], and `action`, [..., 5]. Each equation reads the old state."""
     ego_speed, y, speeds = state[..., EGO_SPEED], state[..., PEDESTRIAN_Y], state[..., VEHICLE_SPEED]
     ahead_of_van = is_ahead_of_van(state)
     brakes = is_seen(state, hidden=ahead_of_van).any(axis=-1, keepdims=True)

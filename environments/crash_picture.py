@@ -14,6 +14,7 @@ UNSEEN, SEEN, HIT = "#ffffff", "#ffd23f", "#ff3b30"
 
 
 def draw_road(state: np.ndarray) -> np.ndarray:
+    """An RGB image of one `state`."""
     canvas, (ego, speed) = Canvas(WIDTH, TALL, GRASS), state[:2].tolist()
     seen = road.is_seen(state, hidden=road.is_ahead_of_van(state))
 

@@ -50,7 +50,7 @@ class GoalTask(gymnasium.Env, ABC):
 
     @abstractmethod
     def transition(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
-        """The next state from any state, which is what an intervention needs."""
+        """The state after `action`. The `state` may be any one, so that a caller can intervene on it."""
 
     @abstractmethod
     def picture(self) -> np.ndarray:
@@ -59,6 +59,7 @@ class GoalTask(gymnasium.Env, ABC):
     def declare_spaces(
         self, states: spaces.MultiDiscrete | spaces.Box, actions: spaces.Space, goal_columns: Sequence[int]
     ) -> None:
+        """Set the spaces from those of `states` and `actions`. A goal is a state's `goal_columns`."""
         self._goal_columns = columns = np.array(goal_columns)
 
         def goals() -> spaces.Space:
@@ -87,7 +88,7 @@ class GoalTask(gymnasium.Env, ABC):
         return self._observe(), float(solved), solved, truncated, {"is_success": solved}
 
     def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any = None) -> Any:
-        """1 where the goals are equal and 0 elsewhere, for one pair or a batch."""
+        """1 where `achieved_goal` equals `desired_goal`, else 0, for a pair or a batch. `info` is unused."""
         return np.equal(achieved_goal, desired_goal).all(axis=-1).astype(float)
 
     def render(self) -> Any:

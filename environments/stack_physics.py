@@ -24,25 +24,32 @@ Bodies = tuple[tuple[int, Position, Orientation], ...]  # blocks without their c
 
 
 class Block(NamedTuple):
+    """One rigid body: the indices of its colour and its shape, and its pose."""
+
     color: int
     shape: int
     position: Position
     orientation: Orientation = (0, 0, 0, 1)
 
     def stands_at(self, level: int) -> bool:
+        """Whether it is upright, and at the height of this `level` of a tower."""
         x, y, _, _ = self.orientation
         return abs(self.position[2] - (level + 0.5) * HEIGHT) < HEIGHT / 4 and x * x + y * y < 0.01
 
 
 def prism(shape: int) -> np.ndarray:
-    """Corners about the centre, as [bottom or top, corner, xyz]."""
+    """The corners of a block of this `shape` about its centre, as [bottom or top, corner, xyz]."""
     angles = 2 * np.pi * np.arange(SIDES[shape]) / SIDES[shape]
     ring = RADIUS * np.stack([np.cos(angles), np.sin(angles)], axis=1)
     return np.array([[(x, y, z) for x, y in ring] for z in (-HEIGHT / 2, HEIGHT / 2)])
 
 
 def place(tower: list[Block], color: int, shape: int, x: float = 0, y: float = 0) -> list[Block]:
-    """Release a block just above the tower, and return the blocks that still stand once all is at rest."""
+    """Release a block of this `color` and `shape` just above the `tower`, off its axis by `x` and `y`.
+
+    Returns:
+        The blocks that still stand once all is at rest.
+    """
     blocks = [*tower, Block(color, shape, (x, y, (len(tower) + 0.5) * HEIGHT + DROP))]
     settle = physics().settle if x or y else _settle_centred
     poses = settle(tuple(block[1:] for block in blocks))
@@ -79,7 +86,7 @@ class Physics:
         self._hulls = [bullet.createCollisionShape(bullet.GEOM_MESH, vertices=c, **own) for c in corners]
 
     def settle(self, blocks: Bodies) -> list[Pose]:
-        """Where they come to rest."""
+        """Simulate the `blocks` until they are at rest, and return the pose of each."""
         bullet, own = self._bullet, self._own
         with self._lock:
             if self._uses % USES_PER_WORLD == 0:
@@ -108,7 +115,7 @@ class Physics:
 
 @cache
 def physics() -> Physics:
-    """A server takes about 30 MB, so all towers of a process take turns in one."""
+    """The process's one server. It takes about 30 MB, so all towers take turns in it."""
     return Physics()
 
 

@@ -16,6 +16,7 @@ TOWARDS_LIGHT = np.array([0.55, -0.45, 0.7])
 
 
 def draw_towers(tower: list[Block], goal: list[list[int]]) -> np.ndarray:
+    """An RGB image of the `tower` beside the `goal`, which has a colour and a shape for each level."""
     wanted = [
         Block(color, shape, (0, 0, (level + 0.5) * HEIGHT)) for level, (color, shape) in enumerate(goal)
     ]

@@ -93,12 +93,12 @@ class Synthetic(gymnasium.Env):
         return observation, 0.0, False, self.steps >= self.max_steps, {}
 
     def mean(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
-        """h(s, a), for one pair or a batch."""
+        """The mean of the next state, for one `state` and `action` or for a batch."""
         force = np.clip(action, -1, 1) if self._levels is None else self._levels[np.asarray(action, int)]
         return self._mechanism(np.concatenate([state, force], axis=-1))
 
     def transition(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
-        """The next state from any state, which is what an intervention needs."""
+        """Draw the state after `action`. The `state` may be any one, so that a caller can intervene."""
         noise = self.np_random.normal(size=np.shape(state))
         return self.mean(state, action) + np.sqrt(self.noise_variances) * noise
 

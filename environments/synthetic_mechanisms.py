@@ -10,6 +10,7 @@ HIDDEN_UNITS, GAIN, PROBES = 8, 3.0, 256
 
 
 def linear(mask: np.ndarray, random: np.random.Generator) -> Mechanism:
+    """A stable linear mechanism with the edges of `mask`, and weights drawn from `random`."""
     weights = mask * random.uniform(*WEIGHT_SIZE, mask.shape) * random.choice([-1, 1], mask.shape)
     feedback = weights[: mask.shape[1]]
     feedback /= max(1, np.abs(np.linalg.eigvals(feedback)).max() / SPECTRAL_RADIUS)
@@ -17,6 +18,7 @@ def linear(mask: np.ndarray, random: np.random.Generator) -> Mechanism:
 
 
 def nonlinear(mask: np.ndarray, random: np.random.Generator) -> Mechanism:
+    """A small sigmoid network for each state, with the edges of `mask`, and weights drawn from `random`."""
     layers = zip(*(_draw_network(parents, random) for parents in mask.T), strict=True)
     networks = [np.stack(layer) for layer in layers]
     return lambda inputs: _network(np.atleast_2d(inputs), *networks)[..., 0].T.reshape(*inputs.shape[:-1], -1)

@@ -10,6 +10,7 @@ WIDTH, HEIGHT, MARGIN, CAPTION, MATRIX = 480, 360, 12, 30, 140
 
 
 def draw_system(mask: np.ndarray, trail: Sequence[np.ndarray], span: int) -> np.ndarray:
+    """An RGB image of the graph's `mask` and the `trail` of recent states, on an axis of `span` steps."""
     canvas, (causes, states) = Canvas(WIDTH, HEIGHT), mask.shape
     width, height = MATRIX / causes, (HEIGHT - CAPTION - MARGIN) / states
     times = np.linspace(MATRIX + 3 * MARGIN, WIDTH - MARGIN, span)[: len(trail)]

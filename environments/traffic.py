@@ -21,7 +21,16 @@ MOST_CARS, LONGEST_EPISODE, LONGEST_WAIT = 60, 10**6, 10**7  # on a lane; in ste
 
 
 def reward(observation: Any, action: Any, next_observation: Any) -> Any:
-    """IntelliLight's reward, exactly as the environment pays it, for NumPy or torch batches of any shape."""
+    """IntelliLight's reward, exactly as the environment pays it, for NumPy or torch batches of any shape.
+
+    Args:
+        observation: Not used.
+        action: Whether the lights were switched.
+        next_observation: The observation after the step, [..., columns].
+
+    Returns:
+        The reward of each step.
+    """
     after = next_observation
     waited_minutes = (after[..., VEHICLES] * after[..., WAIT]).sum(-1) / 60
     congestion = after[..., QUEUE].sum(-1) + after[..., DELAY] + waited_minutes
@@ -30,7 +39,11 @@ def reward(observation: Any, action: Any, next_observation: Any) -> Any:
 
 
 def haste(observation: Any, action: Any, next_observation: Any) -> Any:
-    """Minus the cars that are not yet through. By Little's law, its sum is their total travel time."""
+    """Minus the number of cars still on the approaches in `next_observation`, for a batch of steps.
+
+    By Little's law, its sum over an episode is in proportion to their total travel time. `observation` and
+    `action` are not used.
+    """
     return -next_observation[..., VEHICLES].sum(-1)
 
 

@@ -19,10 +19,13 @@ Reading = tuple[list[float], dict[str, float]]  # the observation, and the episo
 
 
 class Junction:
+    """One junction in SUMO. If it is `actuated`, SUMO's own controller runs the lights."""
+
     def __init__(self, actuated: bool) -> None:
         self.actuated = actuated
 
     def reset(self, seed: int) -> Reading:
+        """Start an empty junction whose arrivals follow from `seed`, and return its first reading."""
         with TemporaryDirectory() as folder:
             network = Path(folder, "junction.net.xml")
             network.write_text(network_xml(self.actuated), "utf-8")
@@ -37,6 +40,7 @@ class Junction:
         return self._read([])
 
     def step(self, switch: bool) -> Reading:
+        """Move the lights on to the next phase if `switch` is true, simulate a step, and return a reading."""
         if switch and not self.actuated:
             sumo.trafficlight.setPhase("centre", sumo.trafficlight.getPhase("centre") + 1)
         trips = []

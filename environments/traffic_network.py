@@ -10,6 +10,7 @@ FOREVER = 10**9
 
 
 def network_xml(actuated: bool) -> str:
+    """The text of the network file. If `actuated` is true, SUMO times the lights itself."""
     edges, ends, connections = [], [], []
     for name, (x, y) in APPROACHES.items():
         edges += [

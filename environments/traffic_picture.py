@@ -13,6 +13,7 @@ LIGHTS = {"G": "#22bb44", "y": "#ffcc00", "r": "#ee3333"}
 
 
 def draw_junction(lights: str, cars: list[list[tuple[float, float]]]) -> np.ndarray:
+    """An RGB image of the junction, from the `lights` and `cars` that `Junction.scene` gives."""
     canvas, middle, edge = Canvas(SIZE, SIZE), SIZE / 2, LANES_EACH * LANE
     canvas.box(middle, middle, SIZE, 2 * edge, "#dfe2e6")
     canvas.box(middle, middle, 2 * edge, SIZE, "#dfe2e6")

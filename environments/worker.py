@@ -15,7 +15,10 @@ _LAUNCH = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve
 
 
 class Worker:
-    """The process ends on `close`, on garbage collection, and when the parent's death closes its input."""
+    """Builds the class `name` of `module` from `arguments` in a new process, and calls its methods.
+
+    The process ends on `close`, on garbage collection, and when the parent's death closes its input.
+    """
 
     def __init__(self, module: str, name: str, *arguments: Any) -> None:
         command = [sys.executable, "-c", _LAUNCH, *map(str, sys.path)]
@@ -24,6 +27,7 @@ class Worker:
         self.call(module, name, *arguments)
 
     def call(self, method: str, *arguments: Any) -> Any:
+        """Call the object's `method` with `arguments`, and return its result."""
         try:
             _send((method, *arguments), self.process.stdin)
             return pickle.load(self.process.stdout)
@@ -35,6 +39,7 @@ class Worker:
 
 
 def serve() -> None:
+    """In the worker process, build the object and answer calls until the input closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent decides when to stop
     replies = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # what a simulator prints must not pass for a reply

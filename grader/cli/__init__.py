@@ -37,11 +37,14 @@ CALL_USERS_CODE = (
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser whose errors are `InputError`s, so that they print as one line."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(message)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command in `argv`, or in `sys.argv`. Bad input exits with status 2, and Ctrl-C with 130."""
     if "" not in sys.path:
         sys.path.append("")  # as `python -m grader` does, find a user's `my_package:MyEnv-v0` in this folder
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # episodes are filmed, never shown

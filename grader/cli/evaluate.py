@@ -7,6 +7,7 @@ from grader.runs.summary import describe_cuts, list_measures
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `grader evaluate` to `parser`."""
     parser.add_argument("run", help="a run folder")
     parser.add_argument("--episodes", type=int, default=100, help="default: 100")
     parser.add_argument("--phase", default="test", help="test (the default) or train")
@@ -22,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Evaluate the run that the parsed `arguments` name, and print the result."""
     with lasting():
         from grader.evaluation.evaluate import evaluate
 

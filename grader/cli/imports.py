@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def lasting() -> Iterator[None]:
-    """What is made in here lives until the process ends, so it is never searched for garbage."""
+    """A context for imports, in which the garbage collector is paused.
+
+    Modules live until the process ends, so afterwards they are frozen, and the collector never scans them.
+    """
     gc.disable()
     try:
         yield

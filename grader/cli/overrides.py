@@ -14,9 +14,15 @@ FILLED_IN = ("task", "function", "log", "graph.fingerprint")
 
 
 def parse_with_settings(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    """Parse the command's own options, and gather every other key in `settings`.
+    """Parse a command's own options, and any `--dotted.key value` settings.
 
-    A command that sets the default `section` takes only the keys that begin with it.
+    Args:
+        parser: The command's parser. If it has the default `section`, only the settings that begin with that
+            are offered.
+        words: The command line after the command's name.
+
+    Returns:
+        The command's options, with the settings by their dotted keys in `settings`.
     """
     own, section = parser._option_string_actions, parser.get_default("section") or ""
     fields = {

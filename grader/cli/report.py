@@ -8,6 +8,7 @@ from grader.cli.imports import lasting
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `grader report` to `parser`."""
     parser.add_argument("path", type=Path, help="a run, a sweep, a folder of runs, or a sweep's results.csv")
     parser.add_argument(
         "--format",
@@ -21,10 +22,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Report on the run or the sweep that the parsed `arguments` name."""
     show_report(arguments.path, arguments.out, arguments.format)
 
 
 def show_report(path: Path, out: Path | None = None, form: str = "terminal") -> None:
+    """Write the report on `path` into `out`, or beside the results, and print its tables in this `form`."""
     with lasting():
         from grader.reports.sweep import FILES, write_report
 

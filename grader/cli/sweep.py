@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `grader sweep` to `parser`."""
     parser.epilog = "Any setting of `grader train`, such as --steps 2000, applies to every run."
     parser.add_argument(
         "envs", nargs="+", metavar="ENV", help="presets, YAML files or Gymnasium ids; or a grid file"
@@ -42,6 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Run the sweep that the parsed `arguments` describe, and print its report."""
     from grader.sweeps.coordinator import run_sweep, unfinished
     from grader.sweeps.grid import expand, make_grid
 

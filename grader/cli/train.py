@@ -11,6 +11,7 @@ from grader.runs.summary import describe
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `grader train` to `parser`."""
     parser.add_argument("env", help=f"a preset ({', '.join(presets())}), a YAML file, or a Gymnasium id")
     parser.add_argument(
         "--out", type=Path, help="the run folder (default: under runs/, named after the settings)"
@@ -19,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Train as the parsed `arguments` say, and print the result."""
     config = resolve(arguments.env, arguments.settings)  # a mistake is reported before torch loads
     out = arguments.out or default_folder(arguments.env, config)
 
@@ -29,7 +31,10 @@ def run(arguments: Namespace) -> None:
 
 
 def default_folder(env: str, config: Config) -> Path:
-    """The same command gives the same folder, and so resumes; other settings give another."""
+    """The folder for a run of `env` with this `config`, where `--out` is not given.
+
+    The same command gives the same folder, and so resumes the run. Other settings give another folder.
+    """
     from grader.core.seeds import derive
 
     name = re.sub(r"[^\w-]+", "-", re.split(r"[:/\\]", env)[-1].removesuffix(".yaml"))
@@ -47,7 +52,7 @@ def default_folder(env: str, config: Config) -> Path:
 
 
 def conclude(learn: Callable[..., Any], out: Path) -> None:
-    """Run `learn` in the folder, and print what came of it."""
+    """Call `learn` with the folder `out`, and print the graph and the summary of the agent it returns."""
     from pytorch_lightning.utilities import rank_zero_only
 
     from grader.runs.folder import RunFolder

@@ -19,6 +19,7 @@ from grader.core.specs import find_spec, splits_of_spec
 
 
 def presets() -> dict[str, Any]:
+    """The YAML file of each preset, by its name."""
     found = files("grader.configs").iterdir()
     return {
         file.name.removesuffix(".yaml"): file
@@ -28,7 +29,15 @@ def presets() -> dict[str, Any]:
 
 
 def resolve(env: str | Path | None, overrides: Mapping[str, Any]) -> Config:
-    """Defaults, then a preset, a YAML file or a Gymnasium id, then `overrides`, nested or dotted."""
+    """Combine the defaults, the method, a preset or file, and the user's settings into a run's config.
+
+    Args:
+        env: A preset, a YAML file or a Gymnasium id. None if the run has none of these.
+        overrides: Nested or dotted settings, which win over all the others.
+
+    Returns:
+        The validated config.
+    """
     base = _read(str(env)) if env is not None else {}
     overrides = {key: str(value) if isinstance(value, Path) else value for key, value in overrides.items()}
     method = overrides.get("method", base.get("method"))
@@ -61,7 +70,7 @@ def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
 
 
 def refuse_other_run(folder: Path, config: Config) -> None:
-    """If the folder holds a run, it must be this one."""
+    """Raise an `InputError` that lists the differences if `folder` holds a run with another `config`."""
     if not (stored := folder / "config.yaml").exists():
         return
     try:
@@ -97,7 +106,7 @@ def _read(env: str) -> dict[str, Any]:
 
 
 def parse_yaml(text: str | bytes) -> Any:
-    """As YAML 1.2 does, read 1e-3 as a number."""
+    """The value that the YAML `text` holds. As in YAML 1.2, 1e-3 is a number."""
     return yaml.load(text, _Loader)
 
 

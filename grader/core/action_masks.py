@@ -35,12 +35,13 @@ def read_mask(mask: Any, levels: np.ndarray) -> np.ndarray | None:
 
 
 def allows_something(mask: np.ndarray, levels: np.ndarray) -> bool:
-    """Whether a mask leaves every column some value to take."""
+    """Whether `mask` allows some value of every categorical column. `levels` is as for `read_mask`."""
     counts = levels[levels > 0]
     return bool(np.logical_or.reduceat(mask, counts.cumsum() - counts).all())
 
 
 def check_mask(mask: np.ndarray, levels: np.ndarray) -> None:
+    """Refuse a `mask` that allows no action. `levels` is as for `read_mask`."""
     if not allows_something(mask, levels):
         raise InputError("the action mask allows no action, though the episode has not ended")
 
@@ -67,7 +68,7 @@ def nearest_allowed(actions: Tensor, allowed: Tensor, levels: list[int]) -> Tens
 
 
 def obey(action: np.ndarray, mask: np.ndarray | None, levels: np.ndarray) -> np.ndarray:
-    """`nearest_allowed` for one action row that is about to be taken."""
+    """`nearest_allowed` for one NumPy `action` that is about to be taken. A `mask` of None allows any."""
     if mask is None:
         return action
     check_mask(mask, levels)

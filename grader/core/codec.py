@@ -37,6 +37,7 @@ class Leaf:
         return [(c, {v: i for i, v in enumerate(values)}) for c, values in enumerate(self.labels) if values]
 
     def encode(self, value: Any, name: str) -> list[float]:
+        """The columns of `value`, with categories as indices. An error calls the value `name`."""
         row = np.asarray(value, dtype=object if self.dtype == "object" else None).ravel().tolist()
         if len(row) != len(self.labels):
             raise InputError(f"{name} has {len(row)} values, but should have {len(self.labels)}")
@@ -47,6 +48,7 @@ class Leaf:
         return row
 
     def decode(self, row: np.ndarray) -> Any:
+        """The scalar or array that this leaf's columns, `row`, stand for."""
         whole = np.dtype(self.dtype).kind in "iub"
         values = (row.round() if whole else row).tolist()
         for column, _ in self._indices:
@@ -55,6 +57,7 @@ class Leaf:
         return array[()] if self._indices and not self.shape else array
 
     def space(self) -> spaces.Space:
+        """The Gymnasium space of this leaf's values."""
         for labels in filter(None, self.labels):
             if not isinstance(labels[0], int) or labels != list(range(labels[0], labels[0] + len(labels))):
                 raise InputError(f"a Gymnasium space counts its categories, so it cannot hold {labels[:6]}")
@@ -74,7 +77,19 @@ Path = tuple[str | int, ...]
 
 
 class Codec:
-    """Flattens a tree of leaves, in order."""
+    """Turns the values of one space into flat rows, and back.
+
+    Args:
+        tree: The leaves, nested in dicts and tuples as the values are. A row has their columns in order.
+        name: What errors call a value, such as "observation".
+
+    Attributes:
+        width: The number of columns.
+        levels: For each column, its number of categories, or 0 if it is continuous.
+        labels: For each column, the values of its categories.
+        low: The least value of each column in a row.
+        high: The greatest value of each column in a row.
+    """
 
     def __init__(self, tree: Tree, name: str = "value") -> None:
         self.tree, self.name = tree, name
@@ -88,6 +103,7 @@ class Codec:
 
     @classmethod
     def from_space(cls, space: spaces.Space, name: str = "value") -> Self:
+        """The codec of a Gymnasium `space`, whose values errors call `name`."""
         return cls(_from_space(space, name), name)
 
     def space(self) -> spaces.Space:
@@ -95,7 +111,7 @@ class Codec:
         return _to_space(self.tree)
 
     def encode(self, value: Any) -> np.ndarray:
-        """A new float64 row, so an environment may change `value` in place afterwards."""
+        """`value` as a new float64 row, so that an environment may change it in place afterwards."""
         row: list[float] = []
         for (path, leaf), label in zip(self.leaves, self._names, strict=True):
             part = value
@@ -111,7 +127,7 @@ class Codec:
         return encoded
 
     def encode_batch(self, values: Any) -> np.ndarray:
-        """[..., columns] from a space's own numbers with any leading axes. They are not checked."""
+        """Rows, [..., columns], from numeric `values` with any leading axes. They are not checked."""
         parts = [(np.asarray(reduce(getitem, path, values), float), leaf.shape) for path, leaf in self.leaves]
         return (
             np.concatenate([a.reshape(*a.shape[: a.ndim - len(own)], -1) for a, own in parts], -1)
@@ -160,7 +176,10 @@ class Codec:
         return build(self.tree)
 
     def groups(self, prefix: str) -> dict[str, list[int]]:
-        """The default factors' columns: a Dict key is one factor, and so is each entry of a bare array."""
+        """The columns of the default factors, by name.
+
+        A Dict key is one factor. So is each entry of a bare array, which is named by `prefix` and its index.
+        """
         if isinstance(self.tree, Leaf):
             return {f"{prefix}{column}": [column] for column in range(self.width)}
         groups, start = {}, 0
@@ -173,10 +192,12 @@ class Codec:
         return groups
 
     def to_plain(self) -> dict[str, Any]:
+        """This codec as built-in types, for a checkpoint."""
         return {"name": self.name, "tree": _to_plain(self.tree)}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        """The codec that `to_plain` turned into `plain`."""
         return cls(_from_plain(plain["tree"]), plain["name"])
 
 
@@ -187,7 +208,7 @@ def is_single(values: np.ndarray) -> bool:
 
 
 def builtin(value: Any) -> Any:
-    """A NumPy scalar as Python's own, which a checkpoint can hold; anything else as it is."""
+    """`value` as a Python scalar if it is a NumPy one, which a checkpoint cannot hold; else unchanged."""
     return value.item() if isinstance(value, np.generic) else value
 
 

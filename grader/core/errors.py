@@ -9,11 +9,14 @@ MOST_LISTED = 20
 
 
 class InputError(ValueError):
-    """Bad input. The message is one line that names the cause; the command line prints just that."""
+    """Input that the user can correct, such as a wrong setting or an unreadable file.
+
+    The message is one line that names the cause. The command line prints just that, and exits with status 2.
+    """
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among `known`, with the nearest ones."""
+    """The error for a `name` that is not among the `known` names of a `what`. It suggests the nearest."""
     known = list(dict.fromkeys(known))
     if near := get_close_matches(str(name), known):
         return InputError(f"unknown {what} {name!r}; did you mean {' or '.join(map(repr, near))}?")
@@ -22,7 +25,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say which extra installs it."""
+    """Import and return the optional `module`, or say that the package's `extra` installs it."""
     try:
         return import_module(module)
     except ImportError as error:

@@ -17,14 +17,21 @@ Groups = Mapping[str, int | Sequence[int]]
 
 @dataclass(frozen=True)
 class Factor:
-    """One node of the graph."""
+    """One node of the graph: a named group of columns.
+
+    Attributes:
+        name: Its name in the graph.
+        columns: Its positions in the flat row of the state, the action or the outcomes.
+        levels: For each column, its number of categories, or 0 if it is continuous.
+    """
 
     name: str
-    columns: tuple[int, ...]  # positions in the flat state, action or outcome row
-    levels: tuple[int, ...]  # for each column, its number of categories; 0 if it is continuous
+    columns: tuple[int, ...]
+    levels: tuple[int, ...]
 
     @property
     def type(self) -> str:
+        """Whether its columns are "categorical", "continuous" or "mixed"."""
         return "categorical" if all(self.levels) else "mixed" if any(self.levels) else "continuous"
 
 
@@ -39,6 +46,7 @@ class Side:
 
     @classmethod
     def join(cls, *parts: Sequence[Factor]) -> Self:
+        """Lay out `parts`, such as the state factors and the action factors, one after another in a row."""
         factors = [factor for part in parts for factor in part]
         columns: list[np.ndarray] = []
         for part in parts:
@@ -52,9 +60,16 @@ class Side:
 
 @dataclass(frozen=True)
 class Factors:
-    """All nodes. Causes are the state then the action; effects are the next state then the outcomes.
+    """The nodes of a causal graph. Each factor is a named group of columns of a flattened value.
 
-    An outcome, such as the reward, is predicted but causes nothing.
+    An environment declares its own in a `factors` attribute, most easily with `from_spaces`. Each factor has
+    a `name`, its `columns`, and `levels`, which holds each column's number of categories, or 0 if it is
+    continuous. No two factors may have the same name.
+
+    Attributes:
+        state: The factors of the observation. They are causes at one step, and effects at the next.
+        action: The factors of the action, which are only causes.
+        outcome: Factors that are predicted but cause nothing, such as the reward.
     """
 
     state: tuple[Factor, ...]
@@ -70,7 +85,7 @@ class Factors:
     def from_codecs(
         cls, states: Codec, actions: Codec, state: Groups | None = None, action: Groups | None = None
     ) -> Self:
-        """`state` and `action` map names to flat columns; columns that they leave out keep their defaults."""
+        """`from_spaces`, with the codecs `states` and `actions` in place of the two spaces."""
         return cls(_group(states, "s", state or {}), _group(actions, "a", action or {}))
 
     @classmethod
@@ -81,24 +96,50 @@ class Factors:
         state: Groups | None = None,
         action: Groups | None = None,
     ) -> Self:
-        """As `from_codecs`. For a goal task, `state_space` is the space under the key "observation"."""
+        """Group the columns of an environment's spaces into factors.
+
+        Columns that are not named keep their default factors. Each key of a Dict space is one factor, and so
+        is each entry of an array, named `s0`, `s1`, ... in the state and `a0`, `a1`, ... in the action.
+
+        Args:
+            state_space: The observation space. For a goal task, it is the space under the key "observation".
+            action_space: The action space.
+            state: Names for columns of the flat observation, such as `{"position": [0, 1], "speed": 2}`.
+            action: Names for columns of the flat action.
+
+        Returns:
+            The factors, with the named ones first and with no outcomes.
+
+        Raises:
+            InputError: A column does not exist or is in two factors, or a space is not supported.
+        """
         codecs = Codec.from_space(state_space, "observation"), Codec.from_space(action_space, "action")
         return cls.from_codecs(*codecs, state, action)
 
     @cached_property
     def causes(self) -> Side:
+        """The state factors and then the action factors, with their `names` and their `columns` in a row."""
         return Side.join(self.state, self.action)
 
     @cached_property
     def effects(self) -> Side:
+        """The state factors and then the outcomes, with their `names` and their `columns` in a row."""
         return Side.join(self.state, self.outcome)
 
     @cached_property
     def state_width(self) -> int:
+        """The number of columns in a state."""
         return sum(len(factor.columns) for factor in self.state)
 
     def select(self, names: Collection[str]) -> Self:
-        """Only the named factors, with their columns closed up."""
+        """Keep some of the factors.
+
+        Args:
+            names: The names of those to keep.
+
+        Returns:
+            Those factors, with their columns numbered as if the others had been deleted from the row.
+        """
 
         def close_up(part: tuple[Factor, ...]) -> tuple[Factor, ...]:
             kept = [factor for factor in part if factor.name in names]
@@ -108,7 +149,11 @@ class Factors:
         return type(self)(close_up(self.state), close_up(self.action), close_up(self.outcome))
 
     def describe(self) -> str:
-        """A line for each factor: its role, name, type and columns."""
+        """Describe the factors for a reader.
+
+        Returns:
+            A line for each factor, with its role, name, type and columns.
+        """
         roles = {"state": self.state, "action": self.action, "outcome": self.outcome}
         pad = max(len(factor.name) for part in roles.values() for factor in part)
         return "\n".join(
@@ -119,15 +164,31 @@ class Factors:
         )
 
     def to_plain(self) -> dict[str, Any]:
+        """Convert the factors to built-in types.
+
+        Returns:
+            The `name`, `columns` and `levels` of each factor, under the keys `state`, `action` and `outcome`.
+        """
         return asdict(self)
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        """Build factors from built-in types.
+
+        Args:
+            plain: What `to_plain` gave.
+
+        Returns:
+            The factors.
+        """
         return cls(**{role: tuple(Factor(**factor) for factor in part) for role, part in plain.items()})
 
 
 def squared(gaps: np.ndarray, levels: np.ndarray | Sequence[int]) -> np.ndarray:
-    """The square of each gap in [..., columns]. A wrong category counts as 1, however it is numbered."""
+    """The squares of `gaps`, [..., columns].
+
+    In a column that has `levels`, any wrong category counts as 1.
+    """
     return np.where(levels, gaps != 0, gaps**2)
 
 

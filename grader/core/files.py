@@ -10,7 +10,13 @@ PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)
 
 
 def write_atomically(path: Path, content: str | bytes | memoryview, patient: bool = True) -> None:
-    """Replace `path` with `content` whole, or leave it as it was. Text is written as UTF-8."""
+    """Replace a file whole, or leave it as it was.
+
+    Args:
+        path: The file.
+        content: What it should hold. Text is written as UTF-8.
+        patient: Whether to try again for a moment if another program has the file open.
+    """
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -31,7 +37,7 @@ def write_atomically(path: Path, content: str | bytes | memoryview, patient: boo
 
 
 def write_table(path: Path, text: str) -> None:
-    """Write a file that a spreadsheet may hold open for hours. Meanwhile, the text goes beside it."""
+    """Write `text` to `path`, or to a file beside it for as long as a spreadsheet has `path` locked."""
     beside = _beside(path)
     if beside.exists():
         write_atomically(beside, text)  # so that it is never the older of the two

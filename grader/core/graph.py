@@ -23,16 +23,30 @@ Edge = tuple[str, str]
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """An edge is present where its probability is above the threshold."""
+    """A causal graph from the factors at one step to the factors at the next.
+
+    Every possible edge has a probability, and is present where that is above the threshold. A graph is
+    immutable, and `print(graph)` lists the parents of each effect.
+
+    Attributes:
+        causes: The names of the state factors, and then of the action factors.
+        effects: The names of the state factors, and then of outcomes such as the reward.
+        probability: The probability of each edge, [causes, effects].
+        evidence: The log Bayes factor of each edge in nats, given the effect's other parents, [causes,
+            effects]. It is NaN for an edge that was not tested.
+        threshold: The probability above which an edge is present, strictly between 0 and 1.
+        marks: A status and a reason for each edge that the data did not simply decide. The status is
+            "required", "forbidden", "constant" or "cannot tell".
+        info: How the graph was found, such as the `method`, the number of `rows` and the `seed`.
+    """
 
     causes: tuple[str, ...]
     effects: tuple[str, ...]
-    probability: np.ndarray  # [causes, effects]
-    evidence: np.ndarray  # log Bayes factor in nats, given the effect's other parents; NaN if not tested
+    probability: np.ndarray
+    evidence: np.ndarray
     threshold: float = 0.5
-    # "required", "forbidden", "constant" or "cannot tell", with the reason, for the edges that have one
     marks: Mapping[Edge, tuple[str, str]] = field(default_factory=dict)
-    info: Mapping[str, Any] = field(default_factory=dict)  # how it was found: method, rows, seed, ...
+    info: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 0 < self.threshold < 1:
@@ -40,7 +54,16 @@ class Graph:
 
     @classmethod
     def certain(cls, factors: Factors, edges: Iterable[Edge] | np.ndarray | bool) -> Self:
-        """A graph with no doubt in it, from named edges, a Boolean mask, or True for all edges."""
+        """Make a graph in which every probability is 0 or 1, such as an environment's true graph.
+
+        Args:
+            factors: The nodes.
+            edges: Pairs of (cause, effect) names, a Boolean mask of shape [causes, effects], or True for
+                every edge.
+
+        Returns:
+            The graph with just those edges.
+        """
         causes, effects = factors.causes.names, factors.effects.names
         mask = edges if isinstance(edges, np.ndarray | bool) else edge_mask(causes, effects, edges)
         probability = np.zeros((len(causes), len(effects))) + mask
@@ -48,26 +71,41 @@ class Graph:
 
     @property
     def mask(self) -> np.ndarray:
-        """Boolean, [causes, effects]."""
+        """Whether each edge is present, as Booleans of shape [causes, effects]."""
         return self.probability > self.threshold
 
     @property
     def matrix(self) -> np.ndarray:
-        """Boolean, [state factors + action factors, state factors]: `mask` without reward and termination."""
+        """`mask` without outcomes such as the reward: [state factors + action factors, state factors]."""
         return self.mask[:, np.isin(self.effects, self.causes)]
 
     @property
     def edges(self) -> set[Edge]:
+        """The edges that are present, as (cause, effect) names."""
         return {
             (self.causes[cause], self.effects[effect]) for cause, effect in np.argwhere(self.mask).tolist()
         }
 
     def with_threshold(self, threshold: float) -> Self:
-        """The same posterior, cut elsewhere. Nothing is fitted again."""
+        """Decide the edges by another threshold. Nothing is fitted again.
+
+        Args:
+            threshold: The probability above which an edge is present, strictly between 0 and 1.
+
+        Returns:
+            A graph with the same probabilities.
+        """
         return replace(self, threshold=threshold)
 
     def over(self, factors: Factors) -> Self:
-        """The same edges among other nodes: new nodes have none, and nodes left out lose theirs."""
+        """Carry the graph over to another set of nodes, which are matched by name.
+
+        Args:
+            factors: The new nodes.
+
+        Returns:
+            A graph with the edges among the nodes that both sets have. A new node has no edges.
+        """
         causes, effects = factors.causes.names, factors.effects.names
         at = np.ix_(
             *(
@@ -87,7 +125,14 @@ class Graph:
         )
 
     def ancestors(self, names: Iterable[str]) -> set[str]:
-        """These factors, and all that can affect them in any number of steps."""
+        """Find everything that can affect some factors, in any number of steps.
+
+        Args:
+            names: The names of those factors.
+
+        Returns:
+            The names of their ancestors, together with `names` themselves.
+        """
         found, mask = set(names), self.mask
         while True:
             parents = mask[:, [effect in found for effect in self.effects]].any(1)
@@ -96,11 +141,26 @@ class Graph:
             found |= more
 
     def has_parents(self, effect: str) -> bool:
-        """Whether any other factor is a parent of `effect`."""
+        """Tell whether a factor depends on anything but its own past.
+
+        Args:
+            effect: The factor's name.
+
+        Returns:
+            Whether any other factor is a parent of it.
+        """
         return len(self.ancestors([effect])) > 1
 
     def compare(self, truth: "Graph | Iterable[Edge]") -> dict[str, float]:
-        """Wrong edges (`shd`), F1, precision and recall, over the edges into state factors."""
+        """Score the graph against the true one. Only edges into state factors count.
+
+        Args:
+            truth: The true graph, or its edges as (cause, effect) names.
+
+        Returns:
+            `f1`, `precision` and `recall`, and the structural Hamming distance `shd`, which is the number of
+            missing and extra edges.
+        """
         true_edges = truth.edges if isinstance(truth, Graph) else set(truth)
         ours, theirs = ({e for e in edges if e[1] in self.causes} for edges in (self.edges, true_edges))
         shared = len(ours & theirs)
@@ -112,13 +172,25 @@ class Graph:
         }
 
     def table(self) -> "pandas.DataFrame":
-        """A row for each candidate edge: cause, effect, probability, evidence, status and note."""
+        """List every possible edge, whether it is present or not.
+
+        Returns:
+            A data frame with a row for each, and the columns `cause`, `effect`, `probability`, `evidence`,
+            `status` and `note`. The status is "present", "absent" or one of those in `marks`.
+        """
         import pandas
 
         return pandas.DataFrame(self._rows()).astype({"evidence": float})
 
     def plot(self, path: str | Path | None = None) -> "Figure":
-        """Draw the graph, and save the picture if a path is given."""
+        """Draw the graph.
+
+        Args:
+            path: A file to save the picture in. Its suffix decides the format.
+
+        Returns:
+            The Matplotlib figure.
+        """
         from grader.reports.pictures import draw_graph
 
         figure = draw_graph(self)
@@ -127,7 +199,12 @@ class Graph:
         return figure
 
     def to_networkx(self) -> "networkx.DiGraph":
-        """One node for each factor; a factor that depends on its own past has a loop."""
+        """Convert the graph for NetworkX.
+
+        Returns:
+            A directed graph with one node for each factor, so that a factor that depends on its own past has
+            a self-loop. Each edge has its `probability`, `evidence`, `status` and `note`.
+        """
         import networkx
 
         graph = networkx.DiGraph()
@@ -136,7 +213,12 @@ class Graph:
         return graph
 
     def to_plain(self) -> dict[str, Any]:
-        """What `graph.json` holds. `absent` keeps the other candidates, so the threshold can change later."""
+        """Convert the graph to built-in types.
+
+        Returns:
+            What `graph.json` holds. The present edges are under `edges`. The others are under `absent`, so
+            that the threshold can still be changed.
+        """
         rows = self._rows()
         return {
             "format": FORMAT,
@@ -149,7 +231,11 @@ class Graph:
         }
 
     def save(self, path: str | Path) -> None:
-        """Write JSON with an edge on each line, to be easy to edit."""
+        """Write the graph as JSON, with one edge on each line so that it is easy to edit.
+
+        Args:
+            path: The file to write.
+        """
 
         def show(key: str, value: Any) -> str:
             text = json.dumps(value, ensure_ascii=False)
@@ -164,7 +250,17 @@ class Graph:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Read a saved or hand-edited `graph.json`, or the one in a folder."""
+        """Read a graph that was saved, and perhaps edited since.
+
+        Args:
+            path: A JSON file, or a folder that holds `graph.json`, such as a run's.
+
+        Returns:
+            The graph.
+
+        Raises:
+            InputError: The file cannot be read, or does not describe a graph.
+        """
         path = Path(path) / "graph.json" if Path(path).is_dir() else Path(path)
         try:
             return cls.from_plain(json.loads(path.read_bytes()))
@@ -177,7 +273,15 @@ class Graph:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        """Only `edges`, with a cause and an effect each, is needed; an edge listed there is present."""
+        """Build a graph from built-in types.
+
+        Args:
+            plain: What `to_plain` gives. Only `edges` is needed, as a list of dicts with a `cause` and an
+                `effect` each. An edge in that list is present.
+
+        Returns:
+            The graph.
+        """
         if _number(plain, "format", FORMAT) > FORMAT:
             raise InputError(f"this graph has format {plain['format']}; upgrade grader-rl to read it")
         threshold = _number(plain, "threshold", 0.5)
@@ -200,7 +304,7 @@ class Graph:
         return cls(causes, effects, probability, evidence, threshold, marks, plain.get("info", {}))
 
     def pack(self, array: Callable[[np.ndarray], Any]) -> dict[str, Any]:
-        """For a checkpoint, in which a row for each edge would be slow. `array` makes its kind of matrix."""
+        """The fields for a checkpoint, with each matrix converted by `array`. `to_plain` would be slower."""
         return vars(self) | {
             "probability": array(self.probability),
             "evidence": array(self.evidence),
@@ -210,6 +314,7 @@ class Graph:
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> Self:
+        """The graph that `pack` turned into `packed`."""
         if "edges" in packed:  # checkpoints before format 3
             return cls.from_plain(packed)
         return cls(**{**packed, **{key: np.asarray(packed[key]) for key in ("probability", "evidence")}})
@@ -252,7 +357,7 @@ def _number(entry: Mapping[str, Any], key: str, default: float) -> float:
 
 
 def edge_mask(causes: Sequence[str], effects: Sequence[str], edges: Iterable[Edge]) -> np.ndarray:
-    """Named edges as a Boolean matrix; an unknown name is an error."""
+    """The named `edges` as Booleans of shape [`causes`, `effects`]. An unknown name is an error."""
     mask = np.zeros((len(causes), len(effects)), dtype=bool)
     for at in _locate(causes, effects, edges):
         mask[at] = True

@@ -13,7 +13,7 @@ from grader.core.errors import InputError
 
 
 def import_named(path: str) -> Any:
-    """Import `module` or `module:attribute`."""
+    """Import and return what `path` names, as `module` or `module:attribute`."""
     module, _, attribute = path.partition(":")
     try:
         found = import_module(module)
@@ -27,11 +27,12 @@ def import_named(path: str) -> Any:
 
 
 def name_of(function: Any) -> str | None:
-    """The path that `import_named` would take."""
+    """The `module:name` of `function`, as `import_named` takes it. None gives None."""
     return function and f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
 
 
 def import_function(path: str) -> Callable[..., Any]:
+    """Import and return the function that `path` names as `module:function`."""
     if "<" in path:
         raise InputError(f"{path} cannot be imported; in Python, pass the function to grader.load")
     if not callable(function := import_named(path)):
@@ -40,7 +41,7 @@ def import_function(path: str) -> Callable[..., Any]:
 
 
 def describe_function(function: Any) -> str:
-    """Its name and the plain values in it, which tell most lambdas and partials apart."""
+    """The name of `function` and the plain values bound in it, which tell most lambdas and partials apart."""
     code, given = getattr(function, "__code__", None), getattr(function, "keywords", {})
     cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
     parts = [*getattr(function, "args", ()), *given.values(), *cells]

@@ -1,4 +1,4 @@
-"""Finding and building the parts that a user may replace. The built-in ones come through the same door."""
+"""Finding and building the parts that a user may replace. The built-in ones are found in the same way."""
 
 import inspect
 from collections.abc import Mapping

@@ -11,7 +11,7 @@ from grader.core.imports import import_named
 
 
 def find_spec(task: str, other_names: Iterable[str] = ()) -> EnvSpec:
-    """Look up `id` or `module:id`. `other_names` are offered too if it is mistyped."""
+    """The Gymnasium spec of `task`, an `id` or `module:id`. An error also suggests `other_names`."""
     module, _, name = task.rpartition(":")
     if module:
         import_named(module)
@@ -33,10 +33,12 @@ def find_spec(task: str, other_names: Iterable[str] = ()) -> EnvSpec:
 
 
 def splits_of_spec(spec: EnvSpec) -> tuple[str, ...]:
+    """The splits that the environment of `spec` declares, if any."""
     return tuple(getattr(creator_of(spec), "splits", ()))
 
 
 def creator_of(spec: EnvSpec) -> Any:
+    """The class or function that makes the environment of `spec`."""
     try:
         return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:

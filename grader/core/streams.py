@@ -9,7 +9,7 @@ import numpy as np
 
 @contextmanager
 def global_streams(seed: int) -> Iterator[None]:
-    """Seed them, and hand them back as they were."""
+    """A context that seeds the generators of Python, NumPy and torch with `seed`, and then restores them."""
     import torch  # not at the top, since the help of the command line imports discovery
 
     seed = int(seed) % 2**32

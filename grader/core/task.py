@@ -21,17 +21,25 @@ GOAL_KEYS = {"observation", ACHIEVED, "desired_goal"}
 
 @dataclass(frozen=True)
 class Task:
-    """A state row holds the observation and then, in a goal task, the achieved goal."""
+    """An environment as a learner sees it. A state row is the observation, then any achieved goal.
+
+    Attributes:
+        states: The codec of the observation, without the goals.
+        actions: The codec of the action.
+        goals: The codec of a goal, or None if the task has none.
+        declared: The factors of the observation and the action.
+        time_limit: The most steps in an episode, if that is known.
+    """
 
     states: Codec
     actions: Codec
     goals: Codec | None
-    declared: Factors  # of the observation and the action
+    declared: Factors
     time_limit: int | None = None
 
     @classmethod
     def of(cls, env: Any, state: Groups | None = None, action: Groups | None = None) -> Self:
-        """From an environment or a vector of them. `state` and `action` name groups of flat columns."""
+        """The task of `env`, which may be a vector. `state` and `action` name groups of flat columns."""
         prefix = "single_" if isinstance(env, VectorEnv) else ""
         observed, action_space = (getattr(env, f"{prefix}{part}_space") for part in ("observation", "action"))
         goals = None
@@ -80,20 +88,22 @@ class Task:
 
     @property
     def categorical(self) -> bool:
+        """Whether every column of the observation and the action is categorical."""
         return bool(self.declared.causes.levels.all())
 
     @property
     def goal_levels(self) -> np.ndarray:
+        """The number of categories of each goal column, or 0. It is empty if there is no goal."""
         return self.goals.levels if self.goals else np.zeros(0, dtype=np.int64)
 
     @property
     def form(self) -> list[Any]:
-        """Equal for two tasks whose observations and actions are interchangeable."""
+        """A description of the spaces, which is equal for two tasks whose values are interchangeable."""
         codecs = filter(None, (self.states, self.actions, self.goals))
         return [[(path, leaf.shape, leaf.labels) for path, leaf in codec.leaves] for codec in codecs]
 
     def encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The state row and the goal row, which is empty if there is no goal."""
+        """The state row and the goal row of an `observation`. The second is empty if there is no goal."""
         if self.goals is None:
             return self.states.encode(observation), np.zeros(0)
         if not (isinstance(observation, Mapping) and observation.keys() >= GOAL_KEYS):
@@ -104,6 +114,7 @@ class Task:
         return np.concatenate(parts), self.goals.encode(observation["desired_goal"])
 
     def decode(self, state: np.ndarray, goal: np.ndarray) -> Any:
+        """The observation that a `state` row and a `goal` row stand for."""
         observation = self.states.decode(state[: self.states.width])
         if self.goals is None:
             return observation
@@ -111,12 +122,13 @@ class Task:
         return {"observation": observation, ACHIEVED: achieved, "desired_goal": self.goals.decode(goal)}
 
     def admitting(self, states: np.ndarray, goals: np.ndarray) -> Self:
-        """The same task, with spaces that hold these state rows and goal rows, whatever was declared."""
+        """The same task, with its spaces widened to hold these rows of `states` and `goals`."""
         observed, achieved = np.hsplit(states, [self.states.width])
         wider = self.goals and self.goals.admitting(np.vstack([achieved, goals]))
         return replace(self, states=self.states.admitting(observed), goals=wider)
 
     def to_plain(self) -> dict[str, Any]:
+        """This task as built-in types, for a checkpoint."""
         parts = {
             "states": self.states,
             "actions": self.actions,
@@ -129,6 +141,7 @@ class Task:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        """The task that `to_plain` turned into `plain`."""
         states, actions, goals = (
             plain[name] and Codec.from_plain(plain[name]) for name in ("states", "actions", "goals")
         )
@@ -136,7 +149,7 @@ class Task:
 
 
 def time_limit_of(env: Any) -> int | None:
-    """The most steps in an episode: by the tightest `TimeLimit`, else the spec, else an attribute."""
+    """The most steps in an episode of `env`: by its tightest `TimeLimit`, its spec, or its `max_steps`."""
     wrapped, limits = _first_of(env), []
     while isinstance(wrapped, Wrapper):
         limits += [wrapped._max_episode_steps] if isinstance(wrapped, TimeLimit) else []
@@ -149,7 +162,7 @@ def time_limit_of(env: Any) -> int | None:
 
 
 def stages_of(env: Any) -> Mapping[int, Mapping[str, Any]]:
-    """For an environment that changes: from which of its steps on it behaves as under which options."""
+    """For an `env` that changes over time: the first step of each stage, with the options that imitate it."""
     stages = attribute(env, "stages")
     fits = (
         isinstance(stages, Mapping)
@@ -160,7 +173,7 @@ def stages_of(env: Any) -> Mapping[int, Mapping[str, Any]]:
 
 
 def attribute(env: Any, name: str) -> Any:
-    """An attribute from under any wrappers, of an environment or of the first in a vector; else None."""
+    """The attribute `name` of `env` under any wrappers, or of the first in a vector. None if it has none."""
     env = _first_of(env)
     if isinstance(env, Env):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None

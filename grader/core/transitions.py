@@ -22,10 +22,11 @@ class Transitions:
         return len(self.inputs)
 
     def take(self, rows: np.ndarray | slice) -> Self:
+        """The steps that `rows` picks, as indices, a Boolean mask or a slice."""
         return type(self)(self.factors, self.inputs[rows], self.targets[rows], self.episodes[rows])
 
     def select(self, names: Collection[str]) -> Self:
-        """The same rows with only the named factors."""
+        """The same steps with only the factors in `names`."""
         causes, effects = (
             np.isin(side.names, list(names))[side.owner]
             for side in (self.factors.causes, self.factors.effects)

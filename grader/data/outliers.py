@@ -1,9 +1,9 @@
 """Finding the steps that hold a faulty reading, such as a sensor's -999.
 
-One such value would set the units of its column, and with them ruin the model. But a rare true event, such as
-a crash or a sparse reward, must never be taken for one. So an outlier has to meet three conditions. A wide
-gap parts it from all other values. The system does not move on from there. And nothing in the state or the
-action tells when it comes.
+One such value would set the scale of its column, and so ruin the model. But a rare true event, such as a
+crash or a sparse reward, must never be taken for one. So an outlier has to meet three conditions. A wide gap
+separates it from all other values. The following steps do not continue from it. And neither the state nor the
+action predicts when it occurs.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ MOST_SHARE = 0.05  # of the values; any more of them are a mode of the system
 FEWEST_ROWS = 20
 AT_REST = 1e-9  # a column that has varied less than this gives no scale to judge by
 TOO_LARGE = 1e18  # its square overflows single precision
-CHANCE = 0.003  # events that cluster in one cause less likely than this are explained by it
+CHANCE = 0.003  # the significance level at which events that cluster in a cause are explained by it
 SCREEN_ROWS = 512
 
 
@@ -68,7 +68,7 @@ def find_outlying_rewards(inputs: np.ndarray, rewards: np.ndarray, ended: np.nda
 
 
 def beyond_gap(values: np.ndarray) -> np.ndarray:
-    """Mark the few `values` that a wide gap parts from the rest."""
+    """A Boolean for each of `values`, which marks the few that a wide gap separates from the rest."""
     distances = np.abs(values - np.median(values))
     count = min(len(values) - 1, max(4, int(MOST_SHARE * len(values))))
     furthest = np.sort(np.partition(distances, -count - 1)[-count - 1 :])

@@ -25,6 +25,16 @@ STEPS_PER_ENV, MOST_ENVS = 125, 8  # long episodes are cut short, so that the se
 
 @dataclass
 class PredictionTestSet:
+    """Held-out steps from the test phase, which are the same for every method and seed.
+
+    Attributes:
+        task: The environment's spaces and factors.
+        make: Makes the environment.
+        rows: How many steps the set has.
+        truth: The environment's true graph, if it has one.
+        noise_floor: The error that a perfect model would have, if the environment states it.
+    """
+
     task: Task
     make: EnvMaker
     rows: int
@@ -49,7 +59,7 @@ class PredictionTestSet:
             return own.collect(max(self.rows, own.rollout.envs.size), random, random, 1, SEED).steps
 
     def error(self, agent: Agent) -> float:
-        """The mean squared error over observed columns, in their own units."""
+        """The mean squared prediction error of `agent` over the observed columns, in their own units."""
         columns = slice(self.task.states.width)
         forecast = agent.forecast(self.steps.inputs)
         gaps = forecast[:, columns] - self.steps.targets[:, columns]
@@ -57,7 +67,7 @@ class PredictionTestSet:
 
 
 def prediction_test_sets(agent: Agent, make: EnvMaker) -> dict[int, PredictionTestSet]:
-    """A set for each stage of the environment that `make` makes, by the step from which that stage holds."""
+    """The test sets for `agent`: one for each stage of the environment of `make`, by its first step."""
     task, rows = agent.task, agent.config.evaluation.rows
     with closing(make()) as env:
         floor, stages = attribute(env, "noise_floor"), stages_of(env)

@@ -37,7 +37,23 @@ def score(
     ranks: Ranks | None = None,
     longest: int = 0,
 ) -> dict[str, Any]:
-    """Mean success and return, and the environment's own `measures`. Each episode runs once, on one rank."""
+    """Run an agent for whole episodes, and average the results.
+
+    Args:
+        agent: The agent.
+        make: Makes the environments.
+        phase: "train" or "test".
+        episodes: How many to run, over all ranks. Each runs once, on one rank.
+        seed: The seed of the episodes and of the planner.
+        plan: Whether to plan. If not, the policy acts alone.
+        ranks: The processes that share the work. None is this process alone.
+        longest: The longest episode known to have ended by itself, which decides when an endless one is cut.
+
+    Returns:
+        The count of `episodes`, and the means `success`, `return`, `length` and `decision_ms`. `success` is
+        None if the task has no such notion. `episodes_cut` and the environment's own `measures` are there if
+        there are any.
+    """
     ranks = ranks or Ranks()
     numbers = iter(ranks.share(range(episodes)))
     choose, seconds = agent.chooser(derive(seed, phase, ranks.rank), plan), 0.0
@@ -94,7 +110,20 @@ def score(
 def score_phases(
     agent: Agent, make: EnvMaker, episodes: int, final: bool, ranks: Ranks, longest: int
 ) -> dict[str, float]:
-    """Metrics for the test and the train phase, and at the end for the policy alone."""
+    """Score an agent in the test phase and the train phase.
+
+    Args:
+        agent: The agent.
+        make: Makes the environments.
+        episodes: How many to run in each phase.
+        final: Whether this is the run's last evaluation, which also scores the policy alone and times
+            decisions.
+        ranks: The processes that share the work.
+        longest: As for `score`.
+
+    Returns:
+        The metrics, under their names in `metrics.csv`.
+    """
     run = partial(score, agent, make, episodes=episodes, seed=agent.config.seed, ranks=ranks, longest=longest)
     results = {"": run("test")}
     results["_train"] = run("train") if make.split else results[""]
@@ -111,7 +140,7 @@ def score_phases(
 
 
 def film(agent: Agent, make: EnvMaker) -> list[Image.Image]:
-    """Frames of the first test episode; none if the environment does not render."""
+    """The frames of the first test episode of `agent`, or none if what `make` makes does not render."""
     try:
         with closing(replace(make, phase="test")(render=True)) as env:
             renders = getattr(env, "render_mode", None) == "rgb_array" and not hasattr(env, "num_envs")

@@ -1,7 +1,8 @@
-"""Noticing that a mechanism has changed.
+"""Change-point detection: noticing that a mechanism of the environment has changed.
 
-Two signs must agree, for two windows of steps running, on steps whose parents lie in their old range. The
-errors on fresh steps jump, and the model cannot fit those steps as it does the old ones.
+Two signs must agree in two consecutive windows of steps. The prediction errors on new steps jump, and even
+after learning from those steps the model cannot fit them as it does the old ones. Only steps whose parents
+lie in their earlier range count, since errors elsewhere may be mere extrapolation.
 """
 
 import torch
@@ -15,17 +16,28 @@ FEWEST_ROWS, FEWEST_FAMILIAR, MOST_OLD_ROWS = 40, 15, 2048
 WINDOWS_KEPT = 8
 USUAL = 0.8  # an error above this quantile of the earlier ones is a miss
 GAUSSIAN = 1.28  # that quantile of the model's own noise
-ALARM = 0.55  # a share of misses
+ALARM = 0.55  # a window with more than this share of misses is a sign of change
 WIDESPREAD = 0.25  # if this share of the columns has changed, the rest are taken to have changed too
 
 
 class ChangeDetector:
+    """Tracks the prediction errors of the `width` state columns, to tell when they jump."""
+
     def __init__(self, width: int) -> None:
         self.forecast_errors = torch.zeros(width, 0)  # [state columns, steps], before learning from each
 
     @torch.no_grad()
     def changed(self, predictor: MaskedPredictor, rows: Rows, fresh: int) -> list[int]:
-        """The state columns that have changed. The last `fresh` of `rows` are new to the model."""
+        """Record the errors on new steps, and test for a change.
+
+        Args:
+            predictor: The model under its graph.
+            rows: The stored steps, oldest first.
+            fresh: How many of the last rows the model has not yet learned from.
+
+        Returns:
+            The indices of the state columns whose mechanisms have changed.
+        """
         count, window = rows[0].shape[1], max(fresh, FEWEST_ROWS)
         old = max(0, count - 2 * window)
         picked = [*range(0, old, old // MOST_OLD_ROWS + 1), *range(old, count)]
@@ -43,7 +55,7 @@ class ChangeDetector:
             for steps in (familiar, familiar | True)
         )
         if ((outside[: len(errors)].mean(1).cpu() > 0.5) & ~erring).any():
-            return []  # a column has moved to new ground by its old law, and may be a parent not yet known
+            return []  # a well predicted column has left its range, and may be an undiscovered parent
         if alarms.sum() >= max(2, WIDESPREAD * len(alarms)):
             alarms[:] = True
         if alarms.any():
@@ -51,9 +63,11 @@ class ChangeDetector:
         return alarms.nonzero()[:, 0].tolist()
 
     def state_dict(self) -> dict[str, Tensor]:
+        """The recorded errors, for a checkpoint."""
         return {"forecast_errors": self.forecast_errors.clone()}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        """Restore the `state` that `state_dict` gave."""
         self.forecast_errors = state["forecast_errors"].cpu()
 
     def _errors(self, predictor: MaskedPredictor, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,14 @@ MOST_TEST_ROWS = 1024
 
 
 class InformationModel:
-    """It predicts values, not changes, so that a factor's own past can be hidden like any other cause."""
+    """A second world model, trained with causes masked at random, that estimates each edge's information.
+
+    It predicts values, not changes, so that a factor's own past can be masked like any other cause.
+
+    Args:
+        agent: The agent whose factors and settings it takes.
+        actions_only: Whether only action factors are masked, as in CID. Otherwise all are, as in CDL.
+    """
 
     def __init__(self, agent: Agent, actions_only: bool) -> None:
         self.agent, factors, settings = agent, agent.task.factors, agent.config.model
@@ -40,7 +47,10 @@ class InformationModel:
         self.first_hidden = len(factors.state) * actions_only
 
     def learn(self, rows: Rows, rates: list[float], generator: Generator) -> None:
-        """An update at each of the learning rates. Half of the rows have one cause hidden."""
+        """Take a gradient step on a batch of `rows` at each of the learning `rates`.
+
+        In half of each batch's rows, one cause is masked. `generator` draws the rows and the causes.
+        """
         inputs, targets = rows
         self.model.set_graph(self._candidates())
         self.model.calibrate(inputs.T, targets.T)
@@ -64,7 +74,10 @@ class InformationModel:
 
     @torch.no_grad()
     def graph(self, held_out: Rows, threshold: float) -> Graph:
-        """An edge that is never hidden stays."""
+        """The graph of the edges whose conditional mutual information is above `threshold` nats.
+
+        It is estimated on the `held_out` steps. A cause that is never masked keeps all its edges.
+        """
         inputs, targets = (part[:, -MOST_TEST_ROWS:] for part in held_out)
         predictor, factors = self._predictor(), self.agent.task.factors
         causes = torch.arange(len(self.model.mask), device=inputs.device)[:, None]
@@ -88,7 +101,7 @@ class InformationModel:
 
     @torch.no_grad()
     def advantage(self, rows: Rows) -> Tensor:
-        """CDL's reward, from -1 to 1: how much likelier each step is with all inputs than under the graph."""
+        """CDL's reward for each of `rows`, from -1 to 1: how much likelier it is without the graph."""
         dense, causal = (
             predictor.bind()(rows[0]).log_likelihood(predictor.observed(rows[1])).mean((0, 1))
             for predictor in (self._predictor(), self.agent.predictor())
@@ -96,9 +109,11 @@ class InformationModel:
         return (dense - causal).tanh()
 
     def state_dict(self) -> dict[str, Any]:
+        """The weights and the optimiser's state, for a checkpoint."""
         return {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore the `state` that `state_dict` gave."""
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
 

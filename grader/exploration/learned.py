@@ -25,7 +25,10 @@ PPO_BATCH, FEWEST_PPO_BATCHES = 2048, 10
 
 
 class LearnedExplorer:
-    """`algorithm` sees states standardised, and rewards in units of each round's usual size."""
+    """A model-free policy that explores for `agent`, and learns from the intrinsic reward.
+
+    Its `algorithm` sees standardised states, and rewards divided by their mean magnitude in each round.
+    """
 
     algorithm: Any
 
@@ -41,6 +44,8 @@ class LearnedExplorer:
         self.algorithm.set_logger(Logger(None, []))
 
     def chooser(self, generator: Generator) -> Chooser:
+        """A function from a batch of situations to the policy's actions, which draws from `generator`."""
+
         @torch.no_grad()
         def choose(situations: Sequence[Situation]) -> np.ndarray:
             chosen = self._choose(self._observe(np.array([s.state for s in situations])), generator)
@@ -49,19 +54,22 @@ class LearnedExplorer:
         return choose
 
     def learn(self, replay: Replay, rewards: np.ndarray, seed: int) -> None:
-        """`rewards` are those of the steps just added to the replay."""
+        """Update the policy under this `seed`. The `rewards` are those of the newest steps in `replay`."""
         self.rewards = np.append(self.rewards, rewards / (np.abs(rewards).mean() + 1e-12))[-len(replay) :]
         with global_streams(seed):
             self._learn(replay.take(slice(-len(self.rewards), None)), len(rewards))
 
     def calibrate(self, replay: Replay) -> None:
+        """Standardise the policy's inputs by the states in `replay`."""
         self.features.calibrate(torch.tensor(replay.inputs[:, : self.width], device=self.device))
 
     def state_dict(self) -> dict[str, Any]:
+        """The networks, the optimiser's state and the stored rewards, for a checkpoint."""
         parts = {name: part.state_dict() for name, part in self._parts().items()}
         return parts | {"rewards": torch.tensor(self.rewards)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore the `state` that `state_dict` gave."""
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self.rewards = state["rewards"].cpu().numpy()
@@ -84,6 +92,8 @@ class LearnedExplorer:
 
 
 class DoubleDQN(LearnedExplorer):
+    """Double DQN, for categorical actions."""
+
     def _make(self, steps: int) -> DQN:
         options = {"optimizer_kwargs": {"fused": True}}
         dqn: Any = DQN(
@@ -103,7 +113,7 @@ class DoubleDQN(LearnedExplorer):
         before, after = (self._observe(rows).cpu().numpy() for rows in (steps.inputs, steps.targets))
         taken = steps.inputs[:, self.width :].T.astype(int)
         actions = np.ravel_multi_index(tuple(taken), self.task.actions.levels.tolist())
-        # As one step of that many environments, the rows go in at once.
+        # The buffer takes all the rows in one call, as if they were one step of `count` environments.
         dqn.replay_buffer = ReplayBuffer(
             count,
             dqn.observation_space,
@@ -119,7 +129,7 @@ class DoubleDQN(LearnedExplorer):
 
 
 class ProximalPolicy(LearnedExplorer):
-    """Actions are squashed by tanh, so that the stored ones still tell what was drawn."""
+    """PPO, for continuous actions. They are squashed by tanh, so a stored action reveals its sample."""
 
     def _make(self, steps: int) -> PPO:
         self.batch = max(64, min(PPO_BATCH, steps // FEWEST_PPO_BATCHES))
@@ -158,4 +168,5 @@ class ProximalPolicy(LearnedExplorer):
 
 
 def learned_explorer(agent: Agent) -> LearnedExplorer:
+    """The explorer for the actions of `agent`: Double DQN if they are categorical, and else PPO."""
     return (DoubleDQN if agent.task.actions.levels.any() else ProximalPolicy)(agent)

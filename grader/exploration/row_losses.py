@@ -18,8 +18,12 @@ def columns_of(agent: Agent, steps: Replay) -> Rows:
 
 
 class RowLosses(nn.Module):
-    """Summed over columns: half the squared error, in units of each column's spread, or the negative
-    log-likelihood. A categorical column's error is the chance that the model gave to the other values.
+    """The loss of each row, summed over its columns.
+
+    Args:
+        predictor: The model under its graph.
+        kind: "nll" for the negative log-likelihood, or "mse" for half the squared error in units of each
+            column's spread. A categorical column's error is the probability given to the other values.
     """
 
     def __init__(self, predictor: MaskedPredictor, kind: str = "mse") -> None:
@@ -28,23 +32,36 @@ class RowLosses(nn.Module):
 
     @property
     def weights(self) -> Weights:
+        """The model's parameters by name, detached."""
         return {name: weight.detach() for name, weight in self.named_parameters()}
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """The losses, [rows], from `inputs` and `targets` of shape [columns, rows]."""
         prediction, seen = self.predictor.bind()(inputs), self.predictor.observed(targets)
         if self.kind == "nll":
             return -prediction.log_likelihood(seen).sum(1).mean(0)
         return 0.5 * prediction.errors(seen).square().sum(1).mean(0)
 
     def at(self, weights: Weights, inputs: Tensor, targets: Tensor) -> Tensor:
+        """`forward` on `inputs` and `targets`, with `weights` in place of the model's own."""
         return functional_call(self, weights, (inputs, targets))
 
 
 def surprise_and_gain(losses: RowLosses, fresh: Rows, held_out: Rows, rate: float) -> tuple[Tensor, Tensor]:
-    """For each fresh row: its loss, and the fall in mean held-out loss from one gradient step on it.
+    """The two terms of the intrinsic reward: how surprising each row is, and how much it teaches.
 
-    To first order that fall is the rate times the product of the two gradients. So it is also the slope of
-    the row's loss along the held-out gradient, which one forward pass gives for all rows.
+    To first order, a gradient step on a row lowers the held-out loss by the rate times the dot product of the
+    two gradients. That is also the slope of the row's loss along the held-out gradient, which one
+    forward-mode pass gives for all rows.
+
+    Args:
+        losses: The model's loss.
+        fresh: The rows to score.
+        held_out: The rows on which the gain is measured.
+        rate: The learning rate of the imagined gradient step.
+
+    Returns:
+        Each fresh row's loss, and the fall in mean held-out loss from one step on it. Both are [rows].
     """
     weights = losses.weights
     if not held_out[0].shape[1]:

@@ -14,7 +14,18 @@ ROWS_AT_ONCE = 4096
 
 
 def select(kind: str, count: int, losses: RowLosses, rows: Rows, generator: Generator) -> Tensor:
-    """The indices of `count` rows, in rising order."""
+    """Choose a subset of the rows.
+
+    Args:
+        kind: "k-centre", "gradient", "hardest" for the highest losses, or "uniform".
+        count: How many to choose.
+        losses: The model's loss.
+        rows: The rows to choose from.
+        generator: The source of the uniform choice.
+
+    Returns:
+        Their indices, in rising order.
+    """
     inputs = rows[0]
     if kind == "k-centre":
         return k_centres(losses.model.features(inputs).T, count).sort().values
@@ -29,8 +40,10 @@ def select(kind: str, count: int, losses: RowLosses, rows: Rows, generator: Gene
 
 
 def gradient_scores(losses: RowLosses, rows: Rows) -> Tensor:
-    """Similarity plus diversity: the cosine of a row's gradient with the mean gradient, less its mean cosine
-    with the other rows' gradients. Summing the unit gradients first makes both linear in the rows.
+    """Score each of `rows` by how typical and how distinct its gradient under `losses` is.
+
+    The score is the cosine of the row's gradient with the mean gradient, less its mean cosine with the other
+    rows' gradients. Summing the unit gradients first makes the cost linear in the number of rows.
     """
     sums = sum(torch.stack([g.sum(0), normalize(g).sum(0)]) for g in _row_gradients(losses, rows))
     assert isinstance(sums, Tensor)
@@ -44,12 +57,15 @@ def gradient_scores(losses: RowLosses, rows: Rows) -> Tensor:
 
 
 def k_centres(points: Tensor, count: int) -> Tensor:
-    """From the most central of [rows, columns] on, each next row is the furthest from those chosen."""
+    """The indices of `count` of the `points`, [rows, columns], by greedy k-centre selection.
+
+    It starts from the most central point. Each next one is the furthest from those already chosen.
+    """
     chosen = [(points - points.mean(0)).square().sum(1).argmin()]
     nearest = torch.full_like(points[:, 0], torch.inf)
     for _ in range(count - 1):
         nearest = nearest.minimum((points - points[chosen[-1]]).square().sum(1))
-        nearest[chosen[-1]] = -1  # among copies of it, all as near, another must be taken
+        nearest[chosen[-1]] = -1  # so that it is not chosen again, even if only duplicates are left
         chosen.append(nearest.argmax())
     return torch.stack(chosen)
 

@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
 
 
 class SeparateEnvs:
-    """Plain environments, each stepped and reset on its own."""
+    """Plain environments, each stepped and reset on its own. A slot is a position in `envs`."""
 
     in_lockstep = False
 
@@ -34,18 +34,21 @@ class SeparateEnvs:
         self.masks = [attribute(env, "action_masks") for env in envs]
 
     def reset(self, slot: int, seed: int) -> Outcome | None:
+        """Reset the environment in `slot` with `seed`, and return the start of its episode."""
         result = self.envs[slot].reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise InputError("reset must return the observation and an info dict, as in Gymnasium")
         return self._outcome(slot, result[0], 0.0, False, False, result[1])
 
     def step(self, actions: Mapping[int, Any]) -> list[Outcome]:
+        """Take `actions`, which are given by slot, and return their outcomes in the same order."""
         return [self._outcome(slot, *self.envs[slot].step(action)) for slot, action in actions.items()]
 
     def cut(self, slots: Sequence[int]) -> None:
-        """Nothing need be done to end an episode early, since the next reset does it."""
+        """End the episodes in `slots` early. There is nothing to do, since the next reset ends them."""
 
     def close(self) -> None:
+        """Close every environment."""
         for env in self.envs:
             env.close()
 
@@ -72,13 +75,17 @@ class VectorEnvs:
         self.ended = np.zeros(self.size, dtype=bool)
 
     def reset(self, slot: int, seed: int) -> Outcome | None:
-        """The start of the slot's new episode, or None if that comes only with a later step."""
+        """The start of the new episode in `slot`, or None if that comes only with a later step.
+
+        Only the first call uses its `seed`, since the vector resets its later episodes by itself.
+        """
         if not self.latest:
             self.latest = self._split(*self.env.reset(seed=seed))
             self.starts = dict(enumerate(self.latest))
         return self.starts.pop(slot, None)
 
     def step(self, actions: Mapping[int, Any]) -> list[Outcome]:
+        """Take `actions`, which are given by slot, and return their outcomes in the same order."""
         space = self.env.single_action_space
         every = [  # it steps as a whole, so slots with no episode to play must act too
             actions[slot] if slot in actions else any_action(self.task, self.latest[slot])
@@ -102,12 +109,13 @@ class VectorEnvs:
         return outcomes
 
     def cut(self, slots: Sequence[int]) -> None:
-        """End these slots' episodes, which the environment itself has not ended."""
+        """End the episodes in `slots`, which the environment itself has not ended."""
         if 0 < len(slots) < self.size and not isinstance(self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
             raise InputError("this vector environment cannot reset one episode alone, so it must truncate")
         self._restart(slots)
 
     def close(self) -> None:
+        """Close the vector environment."""
         self.env.close()
 
     def _restart(self, slots: Sequence[int]) -> None:
@@ -131,7 +139,7 @@ Envs = SeparateEnvs | VectorEnvs
 
 
 def open_envs(task: Task, make: Callable[[], Any], count: int) -> Envs:
-    """Make `count` environments of `task`, or one vector of its own size."""
+    """Call `make` for `count` environments of `task`, or just once if it gives a vector of them."""
     first = make()
     if isinstance(first, VectorEnv):
         return VectorEnvs(first, task)
@@ -139,7 +147,7 @@ def open_envs(task: Task, make: Callable[[], Any], count: int) -> Envs:
 
 
 def any_action(task: Task, latest: Outcome) -> Any:
-    """The lowest action that is allowed after `latest`."""
+    """The lowest action of `task` that the mask in `latest` allows."""
     actions, mask = task.actions, read_mask(latest.mask, task.actions.levels)
     return actions.decode(obey(actions.low, mask if np.any(mask) else None, actions.levels))
 

@@ -20,11 +20,13 @@ ENDLESS_STEPS, ENDLESS_RATIO = 10_000, 10
 
 @dataclass(eq=False)
 class Episode(Situation):
+    """One episode in progress: what an agent needs to act in it, and its record so far."""
+
     number: int = 0
     actions: list[list[float]] = field(default_factory=list, repr=False)
     total_reward: float = 0.0
     at_goal: bool | None = None  # after the latest step; None if the task has no notion of success
-    goals_reached: int = 0  # that the environment has since replaced with new ones
+    goals_reached: int = 0  # goals that were reached, and then replaced with new ones
     goal_drifts: bool = False  # whether a goal was ever replaced without having been reached
     first_score: float | None = None  # the goal test's, at the start
     over: bool = False
@@ -50,7 +52,7 @@ class Move:
     after: np.ndarray
     reward: float
     terminated: bool
-    timed_out: bool  # this says nothing of the state, even where it is reported as termination
+    timed_out: bool  # by the time limit, which is no true ending even if it is reported as termination
     success: bool
 
 
@@ -69,7 +71,15 @@ class Rollout:
     waiting: dict[int, int] = field(default_factory=dict)
 
     def advance(self, choose: Chooser, most: int) -> list[Move]:
-        """Step each running episode once, but take no more than `most` steps. Empty if none can be taken."""
+        """Step each running episode once, after starting new ones in the free slots.
+
+        Args:
+            choose: Gives an action row for each of a batch of episodes.
+            most: The most steps to take.
+
+        Returns:
+            The steps that were taken. The list is empty if none can be.
+        """
         if most <= 0:
             return []
         self.start_episodes()
@@ -82,6 +92,7 @@ class Rollout:
         return self._step(slots, choose([self.running[slot] for slot in slots]))
 
     def start_episodes(self) -> None:
+        """Start the next episode in each slot that has none running."""
         for slot in range(self.envs.size):
             if slot not in self.running:
                 number = self.waiting.pop(slot) if slot in self.waiting else self.next_number(slot)
@@ -89,12 +100,16 @@ class Rollout:
                     self._start(slot, number)
 
     def restore(self, slot: int, number: int, actions: list[list[float]]) -> bool:
-        """Bring an episode back to where it was by repeating its actions. False if it ends on the way."""
+        """Bring episode `number` back to where it was in `slot`, by repeating its `actions`.
+
+        Returns:
+            Whether that worked. It is false if the episode ends on the way.
+        """
         self._start(slot, number)
         return not any(self._step([slot], np.array([action]))[0].episode.over for action in actions)
 
     def age(self, slot: int, steps: int) -> None:
-        """Take steps that count for nothing, to bring an environment that changes to where it was."""
+        """Take `steps` unrecorded steps in `slot`, to bring an environment that changes to where it was."""
         for _ in range(steps):
             if slot not in self.running:
                 self._start(slot, 0)
@@ -175,7 +190,7 @@ class Rollout:
             return episode.at_goal
         if test is None:
             return False
-        # A graded test names no point of success. But an ending most of the way there is no failure.
+        # A dense goal reward has no threshold of success, so a termination over halfway there counts.
         first, score = test(np.array([before[width:], episode.state[width:]]), np.array([goal, goal]))
         episode.first_score = first if episode.first_score is None else episode.first_score
         return bool(terminated and 2 * score > test.best + episode.first_score)

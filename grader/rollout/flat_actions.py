@@ -10,6 +10,7 @@ from grader.core.errors import InputError
 
 
 def action_space(actions: Codec) -> spaces.Box | spaces.Discrete:
+    """A Box from -1 to 1 if the `actions` are continuous, or else a Discrete space of all combinations."""
     if not actions.levels.any():
         return spaces.Box(-1, 1, (actions.width,))
     if not actions.levels.all():
@@ -22,7 +23,7 @@ def action_space(actions: Codec) -> spaces.Box | spaces.Discrete:
 
 
 def action_rows(actions: Codec, chosen: np.ndarray) -> np.ndarray:
-    """From a batch in `action_space`."""
+    """The rows of the codec `actions` that `chosen`, a batch in `action_space(actions)`, stands for."""
     if actions.levels.any():
         return np.stack(np.unravel_index(chosen, actions.levels.tolist()), axis=1).astype(float)
     return actions.low + (chosen + 1) / 2 * (actions.high - actions.low)

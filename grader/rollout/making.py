@@ -13,9 +13,13 @@ from grader.core.specs import creator_of, find_spec
 
 @dataclass(frozen=True)
 class EnvMaker:
-    """Makes the environments of one run.
+    """Makes the environments of one run. With `render=True`, a call asks for one that draws RGB frames.
 
-    Only with a split does the `phase` matter, and only evaluation sets it.
+    Attributes:
+        source: A Gymnasium id, or a function that makes an environment.
+        options: The environment's keyword arguments.
+        split: How the test phase differs from training, or None.
+        phase: "train" or "test". It matters only with a split, and only evaluation sets it.
     """
 
     source: str | Callable[..., Any]

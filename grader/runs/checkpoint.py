@@ -18,13 +18,14 @@ FOLDER = 0x10  # torch leaves a tensor unread, with no error, if its entry has t
 
 
 def write(folder: Path, snapshot: Mapping[str, Any]) -> None:
+    """Store `snapshot` as the checkpoint in `folder`, atomically."""
     buffer = io.BytesIO()
     torch.save({KEY: snapshot}, buffer)
     write_atomically(folder / NAME, buffer.getbuffer())
 
 
 def read(path: str | Path) -> dict[str, Any]:
-    """The snapshot in a run folder, or in a checkpoint file such as one from your own Trainer."""
+    """The snapshot at `path`, a run folder or a checkpoint file such as one from your own Trainer."""
     file = Path(path) / NAME if Path(path).is_dir() else Path(path)
     if not file.exists():
         raise InputError(
@@ -46,7 +47,7 @@ def read(path: str | Path) -> dict[str, Any]:
 
 
 def fingerprint(path: str | Path) -> str:
-    """A digest of what a run has learned, which tells whether it has been trained again."""
+    """A digest of the weights of the run at `path`, which tells whether it has been trained again."""
     digest = blake2b(digest_size=8)
     for weight in read(path)["agent"]["weights"].values():
         digest.update(weight.numpy().tobytes())
@@ -54,5 +55,6 @@ def fingerprint(path: str | Path) -> str:
 
 
 def check_format(snapshot: Mapping[str, Any]) -> None:
+    """Refuse a `snapshot` that a newer version of the package wrote."""
     if snapshot["format"] > FORMAT:
         raise InputError(f"this run has format {snapshot['format']}; upgrade grader-rl to open it")

@@ -19,21 +19,25 @@ from grader.runs import checkpoint
 
 
 class RunFolder:
+    """The files of the run at `path`, which need not exist yet."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
 
     @property
     def finished(self) -> bool:
+        """Whether the run has come to its end."""
         return (self.path / "summary.json").exists()
 
     def check(self, config: Config) -> None:
-        """Refuse a folder that holds anything but this very run."""
+        """Refuse a folder that holds anything but the run with this `config`."""
         refuse_other_run(self.path, config)
         if not (self.path / "config.yaml").exists() and any(self.path.glob("[!.]*")):
             raise InputError(f"{self.path} is not empty and holds no run; choose another --out")
 
     @contextmanager
     def own(self, config: Config) -> Iterator[None]:
+        """A context that creates and locks the folder for the run with this `config`."""
         self.check(config)
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -53,10 +57,11 @@ class RunFolder:
                 raise
 
     def snapshot(self) -> dict[str, Any] | None:
+        """What the checkpoint holds, or None if the run has not saved one yet."""
         return checkpoint.read(self.path) if self.finished or (self.path / checkpoint.NAME).exists() else None
 
     def save(self, snapshot: Mapping[str, Any], graph: Graph | None) -> None:
-        """The checkpoint is the record; the other files are rewritten to match it."""
+        """Write `snapshot` as the checkpoint, and then its metrics and any `graph` as readable files."""
         checkpoint.write(self.path, snapshot)
         text, history = io.StringIO(), snapshot["progress"]["history"]
         table = csv.DictWriter(
@@ -71,7 +76,10 @@ class RunFolder:
             write_atomically(self.path / "graph_history.json", json.dumps(graphs) + "\n")
 
     def finish(self, summary: Mapping[str, Any], truth: Graph | None, frames: Sequence[Image.Image]) -> None:
-        """`summary.json` comes last, since it marks the run as finished."""
+        """Write the true graph `truth`, the `frames` of an episode, the report and the `summary`.
+
+        `summary.json` comes last, since it marks the run as finished.
+        """
         from grader.reports.run import write_run_report
 
         if truth is not None:

@@ -14,6 +14,7 @@ MEASURE = "measure_"  # in `metrics.csv`, before the name of one of the environm
 
 
 def summarise(config: Config, history: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+    """The contents of `summary.json`, from a run's `config` and the last row of metrics in its `history`."""
     last = history[-1]
     summary: dict[str, Any] = {
         "format": FORMAT,
@@ -30,14 +31,17 @@ def summarise(config: Config, history: Sequence[Mapping[str, float]]) -> dict[st
 
 
 def list_measures(measures: Mapping[str, float]) -> str:
+    """An environment's own `measures` as one line of names and values."""
     return ", ".join(f"{name} {value:.4g}" for name, value in measures.items())
 
 
 def describe_cuts(count: int) -> str:
+    """A sentence which says that `count` endless episodes were cut."""
     return f"{count} test episodes had no time limit and did not end, so they were cut"
 
 
 def describe_outliers(rows: Sequence[int], most: int = 10) -> str:
+    """A sentence that lists the faulty `rows`, or the first `most` of them."""
     listed = ", ".join(map(str, rows[:most])) + (
         f" and {len(rows) - most:,} more" if len(rows) > most else ""
     )
@@ -45,6 +49,7 @@ def describe_outliers(rows: Sequence[int], most: int = 10) -> str:
 
 
 def describe(summary: Mapping[str, Any]) -> str:
+    """A run's `summary` as labelled lines for the terminal."""
     lines = []
     if summary.get("env_steps"):
         lines.append(("Training", f"{summary['env_steps']:,} steps in {summary['train_seconds']:.1f} s"))

@@ -15,7 +15,7 @@ from grader.runs.folder import RunFolder
 
 
 class Save(Callback):
-    """Saves after each round, but spends at most a twentieth of the time on it."""
+    """Saves the run in `folder` after each round, but spends at most a twentieth of the time on it."""
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.next_save = folder, 0.0
@@ -37,7 +37,7 @@ class StopOnSignal(Callback):
 
     def __init__(self) -> None:
         self.received = self.agreed = False
-        # submitit sits out SIGTERM, since its own signal follows and queues the job again.
+        # submitit's handler ignores SIGTERM, since another signal follows and requeues the job. Keep it.
         handler = signal.getsignal(signal.SIGTERM)
         self.submitit_handler = (
             handler if getattr(handler, "__module__", "").startswith("submitit.") else None
@@ -53,7 +53,7 @@ class StopOnSignal(Callback):
 
     @contextmanager
     def listening(self, react: Callable[[], None]) -> Iterator[None]:
-        """Take the signals in a process that only waits for the training ones."""
+        """A context that takes the signals and calls `react`, in a process that only waits for others."""
         previous = self._listen(react)
         try:
             yield
@@ -77,13 +77,15 @@ class StopOnSignal(Callback):
 
 
 class KeepThreads(Callback):
-    """Lightning's launchers share all cores among the ranks, whatever `threads` says."""
+    """Restores the setting `threads`, which Lightning's launchers replace with a share of all the cores."""
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         torch.set_num_threads(pl_module.config.threads)
 
 
 class Progress(Callback):
+    """Shows a progress bar with the number of edges and the latest score."""
+
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.unit = "env_steps" if pl_module.schedule.steps else "round"
         total, done = (

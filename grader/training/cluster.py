@@ -19,7 +19,10 @@ FIRST_RESERVED_STEP = 0xFFFFFFF0  # from here on, SLURM numbers a batch script o
 
 
 class Srun(SLURMEnvironment):
-    """Lightning checks the sizes of the whole job. Those of the step count, and `check_launch` has them."""
+    """Lightning's SLURM environment, sized by the job step that srun started and not by the whole job.
+
+    Lightning's own checks look at the whole job, so they are switched off. `check_launch` replaces them.
+    """
 
     def __init__(self) -> None:
         super().__init__(auto_requeue=False)  # running the command again resumes
@@ -45,7 +48,15 @@ def srun_tasks() -> int:
 
 
 def launch_defaults(options: Mapping[str, Any]) -> tuple[dict[str, int], ClusterEnvironment | None]:
-    """The sizes that the launcher implies, and its environment where Lightning would guess wrong."""
+    """Work out what the launcher implies for the Trainer.
+
+    Args:
+        options: The user's `trainer` settings.
+
+    Returns:
+        Defaults for `devices` and `num_nodes`, and a cluster environment if Lightning would choose a wrong
+        one.
+    """
     if TorchElasticEnvironment.detect():
         devices = int(os.environ["LOCAL_WORLD_SIZE"])
         return {"devices": devices, "num_nodes": int(os.environ["WORLD_SIZE"]) // devices}, None
@@ -60,7 +71,7 @@ def launch_defaults(options: Mapping[str, Any]) -> tuple[dict[str, int], Cluster
 
 
 def check_launch(trainer: Trainer) -> None:
-    """Refuse sizes with which a rank would wait for ever, or stop with part of the rounds."""
+    """Refuse a `trainer` whose sizes would leave a rank waiting for ever, or stopping too early."""
     cluster = getattr(trainer.strategy, "cluster_environment", None)
     devices, nodes = trainer.num_devices, trainer.num_nodes
     if isinstance(cluster, Srun | TorchElasticEnvironment):

@@ -18,7 +18,15 @@ FEWEST_ROWS = 10
 
 
 class Posterior(nn.Module):
-    """A given graph, such as the full one, is a posterior whose edges are all required or forbidden."""
+    """The posterior over graphs, with an independent probability for each edge.
+
+    A given graph, such as the full one, is a posterior whose edges are all required or forbidden.
+
+    Args:
+        factors: All the nodes that the model has room for.
+        config: The run's settings.
+        fixed: A graph to keep, or None. The parents of effects that it lacks are still learned.
+    """
 
     def __init__(self, factors: Factors, config: Config, fixed: Graph | None) -> None:
         super().__init__()
@@ -44,11 +52,22 @@ class Posterior(nn.Module):
             self.logits = nn.Parameter(torch.ones(self.required.shape))
 
     def begin_from(self, graph: Graph) -> None:
+        """Start the logits from the probabilities of `graph`, if the posterior learns by gradient."""
         if self.logits is not None:
             self.logits.data.copy_(torch.tensor(graph.over(self.factors).probability).logit(0.02))
 
     def by_evidence(self, replay: Replay, previous: Graph, device: torch.device, ranks: Ranks) -> Graph:
-        """The coordinate step, among the nodes of `previous`. Ranks share out the effects."""
+        """The coordinate update: run the discovery method on the stored steps.
+
+        Args:
+            replay: The steps.
+            previous: The last graph, which gives the nodes and the start of the search.
+            device: Where to compute.
+            ranks: The processes, which share out the effects.
+
+        Returns:
+            The new graph, which is the same on every rank.
+        """
         data = replay.transitions(self.factors).select({*previous.causes, *previous.effects})
         required, forbidden = (
             Graph.certain(self.factors, mask).over(data.factors) for mask in (self.required, self.forbidden)
@@ -88,7 +107,7 @@ class Posterior(nn.Module):
         return replace(graph, probability=probability, evidence=evidence, marks=marks, info=info)
 
     def by_gradient(self, nodes: Factors) -> Graph:
-        """The graph that the relaxed edges stand for now."""
+        """The graph among `nodes` that the learned logits now stand for."""
         assert self.logits is not None
         logits = self.logits.detach().cpu().double()
         evidence = (logits - torch.tensor(self.settings.prior).logit()).numpy()
@@ -98,10 +117,11 @@ class Posterior(nn.Module):
         return self.obeying_rules(graph, nodes)
 
     def free(self, nodes: Factors) -> np.ndarray:
-        """Which edges the data decides, over all of the model's factors."""
+        """Marks the edges among `nodes` that the data decides, as [causes, effects] of the whole model."""
         return Graph.certain(nodes, True).over(self.factors).mask & ~self.required & ~self.forbidden
 
     def obeying_rules(self, graph: Graph, nodes: Factors) -> Graph:
+        """`graph` among `nodes`, with the required edges present and the forbidden ones absent."""
         graph = graph.over(self.factors)
         marks = {**graph.marks, **{edge: (rule, "") for rule, edges in self.ruled.items() for edge in edges}}
         probability = np.where(self.required | self.forbidden, self.required, graph.probability)
@@ -111,13 +131,22 @@ class Posterior(nn.Module):
 
 
 def sample_masks(probability: Tensor, rows: int, generator: Generator) -> Tensor:
-    """A graph for each row, [causes, effects, rows]: exactly 0 or 1, with a relaxed Bernoulli's gradient."""
+    """Sample a graph for each row, with the straight-through gradient of a relaxed Bernoulli.
+
+    Args:
+        probability: The probability of each edge, [causes, effects].
+        rows: How many graphs to draw.
+        generator: The source of randomness.
+
+    Returns:
+        [causes, effects, rows], with values that are exactly 0 or 1.
+    """
     noise = torch.rand(*probability.shape, rows, generator=generator, device=probability.device)
     relaxed = (probability.logit(1e-6)[..., None] - noise.logit(1e-6)).sigmoid()
     return (noise < probability[..., None]) + (relaxed - relaxed.detach())
 
 
 def divergence(probability: Tensor, prior: float) -> Tensor:
-    """KL(q || p) in nats, summed over edges."""
+    """The KL divergence of each edge's `probability` from the `prior`, in nats, summed over the edges."""
     present = probability.clamp(1e-6, 1 - 1e-6)
     return (present * (present / prior).log() + (1 - present) * ((1 - present) / (1 - prior)).log()).sum()

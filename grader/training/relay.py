@@ -25,7 +25,7 @@ def starts_children(trainer: Trainer) -> bool:
 
 
 def final_snapshot(module: Any) -> dict[str, Any]:
-    """The module's snapshot, with its summary if it has finished."""
+    """The snapshot of the training `module`, with its summary if it has finished."""
     if module.finished:
         findings = module.monitor.findings(module.learner.experience, module.learner.slots)
         module.agent.summary = summarise(module.config, module.history) | findings
@@ -33,7 +33,10 @@ def final_snapshot(module: Any) -> dict[str, Any]:
 
 
 def fit_in_children(trainer: Any, module: Any, stop: StopOnSignal) -> dict[str, Any]:
-    """Fit, then bring `module` and `stop` to where the children ended, and return that snapshot."""
+    """Fit `module` in the child processes of `trainer`, and return their last snapshot.
+
+    Afterwards `module` holds what the children learned, and `stop` says whether a signal stopped them.
+    """
     if _start_method(trainer) != "fork":
         try:
             pickle.dumps((module, trainer.callbacks))
@@ -53,7 +56,7 @@ def fit_in_children(trainer: Any, module: Any, stop: StopOnSignal) -> dict[str, 
 
 
 class Relay(Callback):
-    """Through files, it takes a request to stop to the children, and brings back their result."""
+    """Passes a request to `stop` on to the children, and their result back, through files in `folder`."""
 
     def __init__(self, folder: Path, stop: StopOnSignal) -> None:
         self.folder, self.stop = folder, stop
@@ -61,7 +64,7 @@ class Relay(Callback):
 
     @contextmanager
     def forwarding(self) -> Iterator[None]:
-        """In the parent, for as long as the children run."""
+        """A context for the parent, which forwards signals to the children and raises their `InputError`s."""
         try:
             with self.stop.listening(self.asked.touch):
                 yield

@@ -72,6 +72,20 @@ def explore(env: EnvSource, **arguments: Any) -> Agent:
 def run(
     module: TrainingModule, out: str | Path | None, callbacks: Sequence[Callback], progress: bool
 ) -> Agent:
+    """Train a module to its end, or continue its stored run.
+
+    Args:
+        module: The module to train.
+        out: The run's folder, or None to save nothing.
+        callbacks: The user's Lightning callbacks.
+        progress: Whether to print the factors and a progress bar.
+
+    Returns:
+        The module's agent. It has no summary if a callback stopped the run early.
+
+    Raises:
+        KeyboardInterrupt: A signal stopped the run.
+    """
     agent, config = module.agent, module.config
     folder, stop = None if out is None else RunFolder(out), StopOnSignal()
     ours = [stop, KeepThreads(), *([Progress()] if progress else []), *([Save(folder)] if folder else [])]

@@ -27,6 +27,16 @@ NO_MPS = "Apple's MPS has no float64, which training needs; set trainer.accelera
 
 
 def make_trainer(options: Mapping[str, Any], root: Path | None, callbacks: Sequence[Callback]) -> Trainer:
+    """Build the Trainer of a run.
+
+    Args:
+        options: The user's `trainer` settings.
+        root: The run's folder, where loggers write, or None.
+        callbacks: Callbacks to add to any in `options`.
+
+    Returns:
+        The Trainer, checked against the way in which the processes were launched.
+    """
     known = inspect.signature(Trainer.__init__).parameters
     for key in options:
         if key not in known:
@@ -62,7 +72,7 @@ def make_trainer(options: Mapping[str, Any], root: Path | None, callbacks: Seque
 
 
 def adapt(trainer: Trainer) -> None:
-    """Refuse a Trainer that no learner can run under, and take over its clipping and accumulation."""
+    """Refuse a `trainer` that no learner can run under, and take over its clipping and accumulation."""
     if trainer.strategy.root_device.type == "mps":
         raise InputError(NO_MPS)
     if trainer.precision not in PRECISIONS:

@@ -14,9 +14,16 @@ from grader.runs import checkpoint
 
 
 def warm_start(run: str, task: Task) -> tuple[Replay, Graph]:
-    """The run's steps as `task` would have stored them, and its graph under `task`'s names.
+    """Translate an earlier run's steps and graph for a new task.
 
-    Factors of the same name are matched, and then the other columns in order.
+    Factors of the same name are matched first, and then the other columns in order.
+
+    Args:
+        run: The folder of the earlier run.
+        task: The new task.
+
+    Returns:
+        The steps as `task` would have stored them, with unknown outcomes, and the graph under its names.
     """
     snapshot = checkpoint.read(run)
     earlier, steps = Task.from_plain(snapshot["agent"]["task"]), Replay.from_plain(snapshot["replay"])

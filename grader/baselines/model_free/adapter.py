@@ -20,12 +20,13 @@ DESIRED = "desired_goal"
 
 
 def observation_space(task: Task) -> spaces.Dict:
+    """The space of what `observe` gives for this `task`."""
     rows = observe(task, np.zeros(task.factors.state_width), np.zeros(len(task.goal_levels)))
     return spaces.Dict({key: spaces.Box(-np.inf, np.inf, row.shape) for key, row in rows.items()})
 
 
 def observe(task: Task, state: np.ndarray, goal: np.ndarray) -> dict[str, np.ndarray]:
-    """From one state row and goal row, or a batch."""
+    """The dict that Stable-Baselines3 sees of a `state` row and a `goal` row of `task`, or of a batch."""
     parts = {"observation": state[..., : task.states.width]}
     if task.goals is not None:
         parts |= {ACHIEVED: state[..., task.states.width :], DESIRED: goal}
@@ -33,7 +34,17 @@ def observe(task: Task, state: np.ndarray, goal: np.ndarray) -> dict[str, np.nda
 
 
 class FlatEnv(gymnasium.Env):
-    """Steps through a `Rollout`, so seeds, success and time limits mean what they do for other methods."""
+    """An environment with flat observations and actions.
+
+    It steps through a `Rollout`, so seeds, success and time limits mean what they do for other methods.
+
+    Args:
+        task: The environment's spaces.
+        env: The environment.
+        goal_test: Scores goals, or None if the task has none.
+        seed: The run's seed.
+        reward: A function to pay in place of the environment's reward, or None.
+    """
 
     def __init__(
         self,
@@ -72,6 +83,7 @@ class FlatEnv(gymnasium.Env):
         return observe(self.task, move.after, episode.goal), reward, move.terminated, truncated, {}
 
     def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> np.ndarray:
+        """The goal test's score for a batch of `achieved` and `desired` goals. `info` is not used."""
         assert self.goal_test is not None
         return self.goal_test(achieved.astype(float), desired.astype(float))
 

@@ -37,7 +37,7 @@ class Inputs(BaseFeaturesExtractor):
 
 
 class ModelFreeAgent(Agent):
-    """`fitted` speaks of the world model, so it stays false."""
+    """An agent that acts by its `network` alone. It has no world model, so `fitted` stays false."""
 
     def __init__(self, task: Task, config: Config, has_critic: bool | None = None) -> None:
         super().__init__(task, config, has_critic)

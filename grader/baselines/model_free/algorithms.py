@@ -19,7 +19,10 @@ EXPLORING_SHARE, LAST_EPSILON = 0.5, 0.1
 
 
 class Hindsight(HerReplayBuffer):
-    """Unlike the base class, ends a step that meets its relabelled goal, if real success ends episodes."""
+    """Hindsight experience replay (HER) that also relabels termination.
+
+    Where real success ends an episode, a step that meets its relabelled goal is marked as the last too.
+    """
 
     def sample(self, batch_size: int, env: Any = None) -> DictReplayBufferSamples:  # type: ignore[override]
         batch, flat = super().sample(batch_size, env), self.env.envs[0].unwrapped  # type: ignore[union-attr]
@@ -29,7 +32,7 @@ class Hindsight(HerReplayBuffer):
 
 
 def make_algorithm(agent: ModelFreeAgent, env: FlatEnv) -> DQN | SAC:
-    """It trains the agent's own network."""
+    """SAC for continuous actions, or else DQN, set up to train the network of `agent` in `env`."""
     config, task = agent.config, agent.task
     steps, length = max(config.steps, 1), task.time_limit or LONG_EPISODE
     # Small budgets can afford several updates for each step.
