@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -30,23 +29,21 @@ def is_text(column: Any) -> bool:
     return isinstance(column, pd.Series) and pd.api.types.infer_dtype(column) == "string"
 
 
-def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
+def decimal_mark(columns: Sequence[pd.Series]) -> str | None:
     """The mark that most numbers in the text `columns` need, as 0,5 does; None if they read either way."""
-    texts = [text for text in map(_arrow, columns) if _may_hold(text, b".,")]
     for rows in (1000, None):  # the first rows nearly always tell
-        cells = [_plain(text[:rows]) for text in texts]
+        cells = [_plain(_with_marks(column.iloc[:rows])) for column in columns]
         point, comma = (sum(_is_number(text, mark).true_count for text in cells) for mark in ".,")
         if point != comma:
             return "." if point > comma else ","
     return None
 
 
-def ambiguous_number(column: pd.Series) -> tuple[int, str] | None:
-    """The position and text of the first cell of `column` that, like 1,234, depends on the decimal mark."""
-    if not _may_hold(text := _arrow(column), b".,"):
-        return None
-    found = arrow.match_substring_regex(text := _plain(text), r"^[-+]?[1-9]\d?\d?[.,]\d\d\d$")
-    return (row := arrow.index(found, True).as_py(), text[row].as_py()) if found.true_count else None
+def ambiguous_number(column: pd.Series) -> str | None:
+    """The first cell of `column` that, like 1,234, depends on the decimal mark."""
+    text = _with_marks(column)
+    found = text.filter(arrow.match_substring_regex(_plain(text), r"^[-+]?[1-9]\d?\d?[.,]\d\d\d$"))
+    return found[0].as_py() if len(found) else None
 
 
 def parse_cells(column: pd.Series, mark: str) -> pd.Series:
@@ -55,8 +52,8 @@ def parse_cells(column: pd.Series, mark: str) -> pd.Series:
     with suppress(pyarrow.ArrowInvalid):  # plain numbers are the common case, and need no pattern
         if mark == ".":
             return _cast(text)
-        if not _may_hold(text, b"."):
-            return _cast(pyarrow.chunked_array(map(_with_points, text.chunks), "string"))
+        if not arrow.any(arrow.match_substring(text, ".")).as_py():
+            return _cast(arrow.replace_substring(text, ",", "."))
     text = _plain(text)
     is_number = _is_number(text, mark)
     digits = arrow.replace_substring(arrow.replace_substring_regex(text, THOUSANDS[mark], ""), mark, ".")
@@ -81,16 +78,19 @@ def stack_arrays(column: Any) -> Any:
     if isinstance(first, str) and is_text(column) and _split(first) is not None:
         cells = [_split(cell) if isinstance(cell, str) else None for cell in column]
     elif isinstance(first, list | tuple) or np.ndim(first) > 0:
-        cells = [np.asarray(cell, dtype=getattr(cell, "dtype", object)) for cell in map(_on_cpu, column)]
+        cells = [np.asarray(cell, dtype=getattr(cell, "dtype", object)) for cell in map(on_cpu, column)]
     else:
         return column
-    shape = Counter(np.shape(cell) for cell in cells if np.ndim(cell)).most_common(1)[0][0]
+    shapes = list(map(np.shape, cells))
+    usual = Counter(filter(None, shapes)).most_common(1)[0][0]
     # A cell of another length is a bad value, and is refused or dropped like any other.
-    return np.array([cell if np.shape(cell) == shape else np.full(shape, np.nan) for cell in cells])
+    gap = np.full(usual, np.nan)
+    return np.array([cell if shape == usual else gap for cell, shape in zip(cells, shapes, strict=True)])
 
 
-def _on_cpu(cell: Any) -> Any:
-    return cell.detach().cpu().numpy() if hasattr(cell, "detach") else cell
+def on_cpu(value: Any) -> Any:
+    """A tensor as an array; any other `value` as it is."""
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
 def _split(cell: str) -> list[float] | None:
@@ -109,16 +109,9 @@ def _arrow(column: pd.Series) -> pyarrow.ChunkedArray:
     return pyarrow.table([pyarrow.array(column, from_pandas=True)], ["text"])["text"].cast("string")
 
 
-def _may_hold(text: pyarrow.ChunkedArray, marks: bytes) -> bool:
-    """Searching the cells' bytes as one block is many times faster than searching each cell."""
-    blocks = (bytes(chunk.buffers()[2] or b"") for chunk in text.chunks)
-    return any(mark in block for block in blocks for mark in marks)
-
-
-def _with_points(text: pyarrow.Array) -> pyarrow.Array:
-    valid, offsets, block = text.buffers()
-    block = pyarrow.py_buffer(bytes(block or b"").replace(b",", b"."))
-    return pyarrow.Array.from_buffers(text.type, len(text), [valid, offsets, block], offset=text.offset)
+def _with_marks(column: pd.Series) -> pyarrow.ChunkedArray:
+    text = _arrow(column)
+    return text.filter(arrow.match_substring_regex(text, "[.,]"))
 
 
 def _plain(text: pyarrow.ChunkedArray) -> pyarrow.Array:
@@ -132,12 +125,7 @@ def _is_number(text: pyarrow.Array, mark: str) -> pyarrow.BooleanArray:
 
 
 def _cast(text: pyarrow.Array | pyarrow.ChunkedArray) -> pd.Series:
-    def cast(kind: str) -> pd.Series:
-        with ThreadPoolExecutor(pyarrow.cpu_count()) as pool:
-            chunks = pool.map(lambda chunk: chunk.cast(kind), getattr(text, "chunks", [text]))
-            return pyarrow.chunked_array(chunks, kind).to_pandas()
-
     with suppress(pyarrow.ArrowInvalid):
         text[:100].cast("int64")  # a cast that fails is slow, so a few cells are tried first
-        return cast("int64")
-    return cast("float64")
+        return text.cast("int64").to_pandas()
+    return text.cast("float64").to_pandas()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from grader.core.codec import Codec, Leaf, Tree
 from grader.core.errors import InputError
-from grader.logs.cells import stack_arrays
+from grader.logs.cells import on_cpu, stack_arrays
 from grader.logs.names import pair_names
 from grader.logs.options import check_size
 from grader.logs.origin import Origin
@@ -29,8 +29,8 @@ class ColumnSet:
     declared: bool = False  # the tree has its labels and bounds from a space
 
     @classmethod
-    def of(cls, value: Any, role: str, origin: Origin | None = None) -> Self:
-        """The columns of `value`, which messages call `role`. With no `origin`, rows count from 0."""
+    def of(cls, value: Any, role: str, origin: Origin | str = "") -> Self:
+        """The columns of `value`, which messages call `role`. If `origin` is a name, rows count from 0."""
         tree, columns = ({}, []) if value is None else _flatten(value, role, None)
         if len({len(column) for column in columns}) > 1:
             short, *_, long = sorted(columns, key=len)
@@ -38,7 +38,8 @@ class ColumnSet:
                 f"in {role}, {short.name!r} has {len(short)} rows, but {long.name!r} has {len(long)}"
             )
         rows = np.arange(len(columns[0]) if columns else 0)
-        return cls(role, tree, columns, rows, origin or Origin.of(rows), Codec(tree).groups(_prefix(role)))
+        origin = Origin.of(rows, origin) if isinstance(origin, str) else origin
+        return cls(role, tree, columns, rows, origin, Codec(tree).groups(_prefix(role)))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -161,17 +162,13 @@ def _flatten(value: Any, role: str, name: str | None) -> tuple[Tree, list[pd.Ser
     return Leaf(shape, "object", [[]] * width, [-inf] * width, [inf] * width), columns
 
 
-def _holds_arrays(column: Any) -> bool:
-    return column.dtype == object and len(column) > 0 and np.ndim(next(iter(column))) > 0
-
-
 def _array(value: Any, name: str) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, value.data)
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-    if isinstance(value, pd.Series | np.ndarray) and value.ndim == 1 and _holds_arrays(value):
-        value = list(value)
+    value = on_cpu(value)
+    is_objects = isinstance(value, pd.Series | np.ndarray) and value.ndim == 1 and value.dtype == object
+    if is_objects and len(value) and np.ndim(next(iter(value))):
+        value = list(value)  # NumPy stacks the arrays of a list, but not those of an array
     try:
         array = np.asarray(value)
     except ValueError as error:

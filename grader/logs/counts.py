@@ -4,20 +4,10 @@ import numpy as np
 import pandas as pd
 
 Cells = tuple[pd.Series, np.ndarray]  # a tidy column, and its rows that are in use
-MIN_CORRELATION = 0.5
 
 
 def is_ordered(at: int, causes: list[Cells], effects: list[Cells]) -> bool:
-    """Whether a column is correlated with any across a step. Counts are; codes in no order are not.
-
-    Args:
-        at: The column's position among the causes.
-        causes: The columns of the state, then those of the action.
-        effects: The columns of the next state.
-
-    Returns:
-        True for a count.
-    """
+    """Whether cause `at` is correlated with any column across a step. Counts are; codes are not."""
     before, after = (
         pd.DataFrame({i: c.array[rows[:: 1 + len(rows) // 5000]] for i, (c, rows) in enumerate(side)})
         .select_dtypes(["number", "bool"])
@@ -33,7 +23,9 @@ def is_ordered(at: int, causes: list[Cells], effects: list[Cells]) -> bool:
             moved = changes[at] != 0  # a code that merely stays is correlated with itself too
             links += [before[moved].corrwith(after[at][moved])] if moved.sum() > 2 else []
             links.append(before.drop(columns=at).corrwith(changes[at]))
-    return bool((pd.concat(links).abs() > MIN_CORRELATION).any())
+    # Codes numbered at random correlate by chance, with a spread of about 1 / sqrt(their number).
+    chance = 1 / np.sqrt(before[at].nunique())
+    return bool((pd.concat(links).abs() > 2.7 * chance).any())
 
 
 def _is_grid(before: pd.Series, after: pd.Series) -> bool:

@@ -19,7 +19,7 @@ from grader.logs.counts import Cells, is_ordered
 from grader.logs.episodes import Steps, hidden_resets, split_episodes
 from grader.logs.options import ReadOptions, check_size
 from grader.logs.origin import Origin
-from grader.logs.values import bad_cell_error, bad_cells, is_real, settle, tidy
+from grader.logs.values import bad_cell_error, bad_cells, settle, tidy
 
 BAD_VALUE = "had an empty or infinite value"
 MISSING_STEP = "would span a gap in time, where a step was not logged"
@@ -77,26 +77,25 @@ def encode(steps: Steps, options: ReadOptions) -> Log:
         raise InputError(f"the log has no transitions: {reason}")
 
     reasons = {BAD_VALUE: len(states) - len(good), MISSING_STEP: steps.missing}
-
-    def encode_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[ColumnSpec]]:
-        places = [part.take(rows).rows for part, _ in parts[:3]]
-        return _encode_columns(
-            cells[:3], places, state_kinds + action_kinds, _declared(states) + _declared(actions)
-        )
-
-    inputs, targets, found = encode_rows(good)
+    # Each column with its rows in use; the markers have done their job.
+    before, taken, after = (
+        [(column, rows) for column in own]
+        for own, rows in zip(cells, (part.take(good).rows for part, _ in parts[:3]), strict=False)
+    )
+    known = _declared(states) + _declared(actions)
+    inputs, targets, found = _encode_columns(before + taken, after, state_kinds + action_kinds, known)
     episodes = None if steps.episodes is None else steps.episodes[good]
     if steps.has_next_states:
         ended = np.zeros(len(good), bool) if steps.ended is None else steps.ended[good]
-        episodes = split_episodes(inputs[:width], targets, episodes, steps.ended is not None)
-        if (resets := hidden_resets(inputs[:width], targets, episodes, ended)).any():
-            good, episodes, reasons[RESET] = good[~resets], episodes[~resets], int(resets.sum())
-            inputs, targets, found = encode_rows(good)
+        episodes = split_episodes(inputs[:, :width], targets, episodes, steps.ended is not None)
+        if (resets := hidden_resets(inputs[:, :width], targets, episodes, ended)).any():
+            good, episodes, inputs, targets = (part[~resets] for part in (good, episodes, inputs, targets))
+            reasons[RESET] = int(resets.sum())
 
     columns = iter(found)
     codecs = Codec(_fill(states.tree, columns), "observation"), Codec(_fill(actions.tree, columns), "action")
     factors = Factors.from_codecs(*codecs, states.groups)
-    inputs, targets = np.ascontiguousarray(inputs.T), np.ascontiguousarray(targets.T)
+    inputs, targets = np.ascontiguousarray(inputs), np.ascontiguousarray(targets)
     # Numbered from 0 again, as an episode may have lost all its rows.
     transitions = Transitions(factors, inputs, targets, pd.factorize(np.asarray(episodes))[0])
     origin, reasons = states.origin.take(states.rows[good]), {why: n for why, n in reasons.items() if n}
@@ -104,33 +103,19 @@ def encode(steps: Steps, options: ReadOptions) -> Log:
 
 
 def _encode_columns(
-    cells: list[list[pd.Series]],
-    rows: list[np.ndarray],
-    kinds: list[str | None],
-    known: list[ColumnSpec | None],
+    causes: list[Cells], effects: list[Cells], kinds: list[str | None], known: list[ColumnSpec | None]
 ) -> tuple[np.ndarray, np.ndarray, list[ColumnSpec]]:
-    """The inputs and the targets, with a row for each column, from states, actions and next states."""
-    states, actions, next_states = (
-        [(column, at) for column in own] for own, at in zip(cells, rows, strict=True)
-    )
-    causes, width, found = states + actions, len(states), []
-    inputs, targets = np.empty((len(causes), len(rows[0]))), np.empty((width, len(rows[0])))
+    """The inputs, the targets and what each cause holds. The state's columns lead the causes."""
+    count, found = len(causes[0][1]), []
+    inputs, targets = (np.empty((count, len(side)), order="F") for side in (causes, effects))
     for at, cause in enumerate(causes):
-        is_count = partial(is_ordered, at, causes, next_states)
-        parts = [cause, *next_states[at : at + 1]]
-        if at < width and not known[at] and not kinds[at] and all(is_real(column) for column, _ in parts):
-            # The common case, which needs no copy to decide on.
-            for (column, own), row in zip(parts, (inputs[at], targets[at]), strict=True):
-                column.to_numpy(float).take(own, out=row, mode="clip")
-            found.append(
-                ColumnSpec([], np.result_type(*(column.dtype for column, _ in parts)).name, -inf, inf)
-            )
-            continue
-        values, spec = _encode_column(parts, kinds[at], known[at], is_count)
-        inputs[at] = values[: len(rows[0])]
-        if at < width:
-            targets[at] = values[len(rows[0]) :]
-        found.append(spec if known[at] or at >= width else spec._replace(low=-inf, high=inf))
+        is_count = partial(is_ordered, at, causes, effects)
+        values, spec = _encode_column([cause, *effects[at : at + 1]], kinds[at], known[at], is_count)
+        inputs[:, at] = values[:count]
+        if at < len(effects):
+            targets[:, at] = values[count:]
+            spec = spec if known[at] else spec._replace(low=-inf, high=inf)
+        found.append(spec)
     return inputs, targets, found
 
 

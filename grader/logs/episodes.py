@@ -180,20 +180,10 @@ def _successors(
 def split_episodes(
     before: np.ndarray, after: np.ndarray, episodes: np.ndarray | None, flagged: bool
 ) -> np.ndarray:
-    """Episode ids for rows that each hold a whole transition.
-
-    Args:
-        before: The states, a row for each variable.
-        after: The next states, laid out in the same way.
-        episodes: The ids that the log gives, if any.
-        flagged: Whether those come from end flags alone, which may leave out the ends at a time limit.
-
-    Returns:
-        Ids that also change where the next row does not continue a row.
-    """
+    """Ids that change where no row continues a row. `flagged` ones, from end flags, may miss time limits."""
     if episodes is not None and not flagged:
         return episodes
-    breaks = (after[:, :-1] != before[:, 1:]).any(axis=0)
+    breaks = (after[:-1] != before[1:]).any(axis=1)
     if episodes is not None:  # if most rows break off, the breaks are noise or shuffling
         breaks = (np.diff(episodes) != 0) | (breaks & (2 * breaks.sum() < len(breaks)))
     return np.cumsum(np.append(False, breaks))
@@ -202,19 +192,9 @@ def split_episodes(
 def hidden_resets(
     before: np.ndarray, after: np.ndarray, episodes: np.ndarray, ended: np.ndarray
 ) -> np.ndarray:
-    """The rows whose logged next state is really a new episode's start, as in D4RL's `qlearning_dataset`.
-
-    Args:
-        before: The states, a row for each variable.
-        after: The next states, laid out in the same way.
-        episodes: The ids of the rows' episodes.
-        ended: The rows that are flagged as an episode's last.
-
-    Returns:
-        A Boolean for each row.
-    """
+    """The rows whose next state is really a new episode's start, as in D4RL's `qlearning_dataset`."""
     now, then = (
-        pd.util.hash_pandas_object(pd.DataFrame(side.T), index=False).to_numpy() for side in (before, after)
+        pd.util.hash_pandas_object(pd.DataFrame(side), index=False).to_numpy() for side in (before, after)
     )
     ids = pd.Series(pd.factorize(episodes)[0])
     starts, last = now[~ids.duplicated()], ~ids.duplicated(keep="last").to_numpy()

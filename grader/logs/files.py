@@ -4,6 +4,7 @@ import csv
 import glob
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from zipfile import BadZipFile
@@ -32,14 +33,17 @@ def read_files(sources: Iterable[str | PathLike[str]], options: ReadOptions) -> 
             check_file_size(path.stat().st_size)
             with _open(path, options) as table:
                 # Files in different folders often share their name.
-                parts.append(steps := pair_table(table.named(str(path)) if paths[1:] else table, options))
+                name = str(path) if len(paths) > 1 else path.name
+                steps = pair_table(replace(table, name=name), options)
         except (OSError, EOFError, BadZipFile, ZlibError, csv.Error, pyarrow.ArrowException) as error:
             raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
         except InputError as error:
-            if not paths[1:] or path.name in str(error):
+            if len(paths) == 1 or path.name in str(error):
                 raise
             raise InputError(f"{path}: {error}") from error
-        check_size(rows := rows + len(steps.states), len(steps.states.columns) + len(steps.actions.columns))
+        parts.append(steps)
+        rows += len(steps.states)
+        check_size(rows, len(steps.states.columns) + len(steps.actions.columns))
     del table
     pyarrow.default_memory_pool().release_unused()  # Arrow would keep several times the files' size
     return join_steps(parts)

@@ -16,9 +16,9 @@ from grader.core.errors import InputError, unknown
 from grader.logs.header import HEAD_ROWS, find_header
 from grader.logs.names import column_names, matches
 from grader.logs.options import ReadOptions, check_file_size, check_size, check_values
-from grader.logs.origin import Origin
 from grader.logs.table import LogTable
 from grader.logs.text_file import read_text
+from grader.logs.values import DROP_ADVICE
 
 
 def open_parquet(path: Path) -> LogTable:
@@ -27,19 +27,12 @@ def open_parquet(path: Path) -> LogTable:
     dataset = pyarrow.dataset.dataset(files, partitioning="hive", partition_base_dir=path.as_posix())
     rows, read = dataset.count_rows(), []
 
-    def column(name: str) -> pd.Series | np.ndarray:
+    def column(name: str) -> pd.Series:
         read.append(name)
         check_size(rows, len(read))
-        values = dataset.to_table(columns=[name]).column(0)
-        # Lists of one length are a 2-D array already; only others need an object for each row.
-        is_lists = hasattr(values.type, "value_field") and pyarrow.types.is_primitive(values.type.value_type)
-        if is_lists and rows and not values.null_count:
-            lists = values.combine_chunks()
-            if len(lists.value_lengths().unique()) == 1:
-                return lists.flatten().to_numpy(zero_copy_only=False).reshape(rows, -1)
-        return values.to_pandas()
+        return dataset.to_table(columns=[name]).column(0).to_pandas()
 
-    return LogTable(dataset.schema.names, column, name=path.name)
+    return LogTable(dataset.schema.names, column)
 
 
 @contextmanager
@@ -56,7 +49,7 @@ def open_npz(path: Path) -> Iterator[LogTable]:
 
     with ZipFile(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-        yield LogTable(names, column, name=path.name)
+        yield LogTable(names, column)
 
 
 @contextmanager
@@ -75,7 +68,7 @@ def open_hdf5(path: Path) -> Iterator[LogTable]:
         names: list[str] = []
         file.visit(names.append)  # this follows no links to other files
         arrays = [name for name in natsorted(names) if getattr(file[name], "shape", None)]
-        yield LogTable(arrays, column, name=path.name)
+        yield LogTable(arrays, column)
 
 
 def open_spreadsheet(path: Path, options: ReadOptions) -> LogTable:
@@ -103,8 +96,7 @@ def open_spreadsheet(path: Path, options: ReadOptions) -> LogTable:
     header, start = find_header(heads[best[0]], options, path.name)
     rows = sheets[best[0]].iloc[start:]
     rows = rows.mask(rows == "").dropna(how="all")
-    origin = Origin.of(rows.index.to_numpy() + 1, path.name)
-    return LogTable.of_text(header, [column for _, column in rows.items()], origin, options, None)
+    return LogTable.of_text(header, rows.set_axis(rows.index + 1), path.name, options.decimal, None)
 
 
 def open_json_lines(path: Path, options: ReadOptions) -> LogTable:
@@ -118,9 +110,8 @@ def open_json_lines(path: Path, options: ReadOptions) -> LogTable:
         except (ValueError, TypeError, RecursionError) as error:
             if not options.drop_bad_rows:
                 raise InputError(
-                    f"row {number} of {path.name} is not one JSON object: correct it, "
-                    "or leave such rows out with --drop-bad-rows (drop_bad_rows=True)"
+                    f"row {number} of {path.name} is not a JSON object; {DROP_ADVICE}"
                 ) from error
             records[number] = {}
-    rows, origin = pd.json_normalize(list(records.values())), Origin.of(np.array([*records]), path.name)
-    return LogTable.of_text(list(rows), [column for _, column in rows.items()], origin, options, ".")
+    rows = pd.json_normalize(list(records.values())).set_axis(list(records))
+    return LogTable.of_text(list(rows), rows, path.name, options.decimal, ".")

@@ -14,16 +14,7 @@ NUMERIC = re.compile(r"(?:\w+\(|[\W_]*)\d[\W\deETZ]*|[-+]?inf")  # a number, a d
 
 
 def find_header(head: Sequence[Sequence[str]], options: ReadOptions, source: str) -> tuple[list[str], int]:
-    """The names of a table's columns, and the index of its first row of data.
-
-    Args:
-        head: The cells of the table's first rows.
-        options: The names that these ask for mark the header.
-        source: What messages call the table.
-
-    Returns:
-        A name for each column, which is its number from 0 if there is no header; and the index.
-    """
+    """The columns' names, which are numbers from 0 if there is no header, and the first row of data."""
     rows = {at: [cell.strip() for cell in row] for at, row in enumerate(head) if "".join(row).strip()}
     if not rows:
         raise InputError(f"{source} is empty")
@@ -48,7 +39,7 @@ def find_header(head: Sequence[Sequence[str]], options: ReadOptions, source: str
     best = max((at for at in rows if at < first), key=fit, default=None)
     if best is not None and (fit(best)[0] or first == len(head) or fit(best)[1:] > (True, len(numeric) / 2)):
         header, below = rows[best], [at for at in rows if at > best]
-    elif _counts_from_zero(rows[first], body[-1]):
+    elif _is_numbering(rows[first], body[-1]):
         header, below = rows[first], [at for at in rows if at > first]
     else:
         return [str(at) if any(row[at] for row in body) else "" for at in range(width)], first
@@ -71,11 +62,14 @@ def _align(header: list[str], rows: list[list[str]]) -> list[str]:
     return ["", *header] if is_named and all(len(row) == width for row in rows[:-1]) else header
 
 
-def _counts_from_zero(row: list[str], data: list[str]) -> bool:
-    """pandas heads unnamed columns 0, 1, 2, ..., after a blank for its index."""
+def _is_numbering(row: list[str], data: list[str]) -> bool:
+    """pandas heads unnamed columns 0, 1, 2, ..., after a blank for its index. Others count from 1."""
     names = row[1:] if not row[0] else row
-    is_unlike_data = len(names) > 3 or not any(cell.isdigit() for cell in data[-len(names) :])
-    return names == [str(at) for at in range(len(names))] and is_unlike_data
+    numbers = [str(at) for at in range(len(names) + 1)]
+    whole = [cell.isdigit() for cell in data[-len(names) :]]
+    if len(names) > 3:  # too many to be data by chance
+        return names == numbers[:-1] or (names == numbers[1:] and not all(whole))
+    return names == numbers[:-1] and not any(whole)
 
 
 def _count_numbers(cells: Sequence[str]) -> int:

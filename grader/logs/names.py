@@ -70,6 +70,8 @@ def column_names(options: ReadOptions) -> list[str]:
 
 def pair_names(now: Sequence[str], then: Sequence[str]) -> list[str] | None:
     """The names in `then`, such as next_x, in the order of their partners in `now`; None if it is unclear."""
+    if all(name.isdigit() for name in then):  # column 11 is no partner of column 1
+        return None
     by_stem = dict(zip(_stems(then), then, strict=True))
     paired = [by_stem.get(stem, "") for stem in _stems(now)]
     if sorted(paired) != sorted(then):  # the names have no affix in common, as with next_x and v2
@@ -98,7 +100,10 @@ def _find(name: str, header: Sequence[str], taken: Container[str]) -> list[tuple
     found = [column for column in matches(name, header) if column and not ("*" in name and column in taken)]
     if not found:
         if header and all(column.isdigit() for column in header if column):
-            raise InputError(f"unknown column {name!r}: the header has no names, so give numbers, from 0")
+            first = next(filter(None, header), 0)
+            raise InputError(
+                f"unknown column {name!r}: the header has no names, so give numbers, from {first}"
+            )
         raise unknown("column", name, filter(None, header))
     if len(found) > len(set(found)) or (len(found) > 1 and "*" not in name):
         raise InputError(f"{len(found)} columns are named {name!r}; rename all but one")

@@ -16,7 +16,7 @@ class Origin:
     names: Sequence[str]
 
     @classmethod
-    def of(cls, numbers: np.ndarray, name: str = "") -> Self:
+    def of(cls, numbers: np.ndarray, name: str) -> Self:
         """Rows with these `numbers`, all from the source called `name`."""
         return cls(numbers, np.zeros(len(numbers), np.int32), [name])
 

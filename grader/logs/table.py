@@ -43,7 +43,7 @@ class LogTable:
 
     header: Sequence[str]
     column: Callable[[str], Any]
-    origin: Origin | None = None  # None where rows count from 0
+    numbers: np.ndarray | None = None  # of the rows; None where they count from 0
     name: str = ""  # of the file; empty for a frame or a dict
 
     @classmethod
@@ -54,45 +54,26 @@ class LogTable:
 
     @classmethod
     def of_text(
-        cls,
-        header: list[str],
-        columns: list[pd.Series],
-        origin: Origin,
-        options: ReadOptions,
-        usual: str | None,
+        cls, header: list[str], rows: pd.DataFrame, source: str, decimal: str | None, usual: str | None
     ) -> Self:
-        """A table whose numbers may be written as text.
-
-        Args:
-            header: The names of the columns.
-            columns: Their cells.
-            origin: The numbers of the rows.
-            options: These may give the decimal mark.
-            usual: The decimal mark of such files, for numbers like 1.234 where no other shows the mark.
-
-        Returns:
-            A table that gives numbers as numbers.
-        """
-        file_mark = cache(lambda: decimal_mark(filter(is_text, columns)))
+        """`rows` of text, indexed by their numbers. `usual` is the likelier decimal mark in such a file."""
+        file_mark = cache(lambda: decimal_mark([cells for _, cells in rows.items() if is_text(cells)]))
 
         def column(name: str) -> Any:
-            cells = stack_arrays(columns[header.index(name)].reset_index(drop=True))
+            cells = stack_arrays(rows.iloc[:, header.index(name)].reset_index(drop=True))
             if not is_text(cells):
                 return cells.infer_objects() if isinstance(cells, pd.Series) else cells
-            mark = options.decimal or decimal_mark([cells])
+            mark = decimal or decimal_mark([cells])
             unclear = None if mark else ambiguous_number(cells)
-            if unclear and not (mark := file_mark() or _usual_mark(cells, unclear[1], usual)):
+            if unclear and not (mark := file_mark() or _usual_mark(cells, unclear, usual)):
+                row = rows.index[cells.isin([unclear]).argmax()]
                 raise InputError(
-                    f"{unclear[1]!r} in {origin.describe(unclear[0])} could be a decimal or thousands: "
+                    f"{unclear!r} in row {row} of {source} could be a decimal or thousands: "
                     "give the decimal mark with --decimal (decimal=)"
                 )
             return parse_cells(cells, mark or ".")
 
-        return cls(header, column, origin, origin.names[0])
-
-    def named(self, name: str) -> Self:
-        """The same table, which messages call `name`."""
-        return replace(self, name=name, origin=self.origin and replace(self.origin, names=[name]))
+        return cls(header, column, rows.index.to_numpy())
 
 
 def _usual_mark(cells: pd.Series, unclear: str, usual: str | None) -> str | None:
@@ -110,17 +91,7 @@ def has_usual_names(data: Any) -> bool:
 
 
 def pair_table(table: LogTable, options: ReadOptions, is_dataset: bool = True) -> Steps:
-    """The steps in a table.
-
-    Args:
-        table: The columns.
-        options: These name the columns of each role.
-        is_dataset: Whether it is a file or the like. The usual names then need no options, and one array
-            that holds the whole state is not one factor: its columns are s0, s1, ...
-
-    Returns:
-        Each state, with its action and its successor.
-    """
+    """The steps in `table`. In a file or other dataset, the usual names need no options."""
     read = table.column
     table = replace(table, column=cache(lambda name: stack_arrays(read(name))))
     if is_dataset and options.state is None:
@@ -129,17 +100,15 @@ def pair_table(table: LogTable, options: ReadOptions, is_dataset: bool = True) -
     placed: dict[str, Any] = {role: {n: table.column(n) for n in names} for role, names in markers.items()}
     options = replace(options, **placed)
     values = [_gather(table, groups) or None for groups in (state, action, next_state)]
+    # One array that holds a dataset's whole state is not one factor: its columns are s0, s1, ...
     if is_dataset and len(_flat(state)) == 1 and (rank := np.ndim(_bare(values[0]))) > 1:
         values = [_bare(value) for value in values]
         if rank == 3:
             return pair_arrays(values[0], values[1], values[2], options)
+    origin = Origin.of(table.numbers, table.name) if table.numbers is not None else table.name
     states, actions, next_states = (
-        ColumnSet.of(value, role, table.origin)
+        ColumnSet.of(value, role, origin)
         for value, role in zip(values, ("states", "actions", "next states"), strict=True)
-    )
-    states, actions, next_states = (
-        replace(part, origin=replace(part.origin, names=[table.name]))
-        for part in (states, actions, next_states)
     )
     return pair_rows(states, actions, next_states if next_state else None, options)
 

@@ -1,5 +1,6 @@
 """The bytes of a text log, decompressed and recoded as UTF-8."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import charset_normalizer
@@ -11,7 +12,7 @@ from grader.logs.options import MAX_VALUES, check_file_size, check_values
 
 COMPRESSIONS = (".gz", ".bz2", ".zst", ".lz4")
 # Legacy code pages cannot be told apart from a few letters, so the others must be named.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+ENCODINGS = ["utf_16", "utf_16_le", "utf_32", "cp1252"]
 BLOCK_BYTES = 2**22
 
 
@@ -21,19 +22,22 @@ def read_text(path: Path, encoding: str | None) -> bytes:
         _check_size(path)
     with pyarrow.input_stream(path) as stream:
         data = stream.read()
-    is_ascii = data.isascii()
-    if encoding is None:
-        evidence = data[: 2**14] if is_ascii else data
-        match = charset_normalizer.from_bytes(evidence, cp_isolation=ENCODINGS, threshold=1).best()
-        encoding = match.encoding if match else "utf_8"
+    encoding = encoding or _encoding(data)
     try:
-        if not (encoding == "utf_8" and is_ascii):
-            data = data.decode(encoding).removeprefix("\ufeff").encode()
+        data = data.decode(encoding).removeprefix("\ufeff").encode()
     except (UnicodeError, LookupError) as error:
         raise InputError(f"{path} is not {encoding} text: name its encoding, as in --encoding gbk") from error
     if not data or data.isspace():
         raise InputError(f"{path} is empty")
     return data.replace(b"\0", b"")  # fixed-width exports pad with these
+
+
+def _encoding(data: bytes) -> str:
+    with suppress(UnicodeDecodeError):  # among numbers, the detector may take UTF-8 for Windows-1252
+        data.decode()
+        return "utf-8"
+    match = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=1).best()
+    return match.encoding if match else "utf-8"
 
 
 def _check_size(path: Path) -> None:

@@ -12,16 +12,7 @@ DAY = 86_400.0
 
 
 def read_clock(column: pd.Series, time_format: str | None, keys: list[np.ndarray]) -> pd.Series:
-    """A time column as numbers.
-
-    Args:
-        column: Numbers, timestamps, dates or times of day, which may be text.
-        time_format: How the text is written, in the codes of `strftime`; None to have pandas infer it.
-        keys: The episode ids. Within an episode, a time of day may pass midnight.
-
-    Returns:
-        Numbers in the order of time, with NaN where a cell cannot be read.
-    """
+    """A time column as numbers, or NaN. Within an episode of `keys`, a time of day may pass midnight."""
     if column.dtype.kind in "Mm":
         return _seconds(column)
     if column.dtype.kind in "iu" and not time_format and column.between(1900_01_01, 2100_01_01).all():
@@ -49,13 +40,16 @@ def missing_steps(gaps: np.ndarray, episodes: np.ndarray) -> np.ndarray:
     """Which `gaps` between successive rows hide a step that was not logged, given each one's `episodes`."""
     if not len(gaps):
         return np.zeros(0, bool)
-    # Episodes may differ in their rate, but a very short one does not show its own.
-    own = pd.Series(gaps).groupby(episodes)
-    usual = own.transform("quantile", 0.5, interpolation="lower").where(own.transform("size") > 2)
-    ratios = gaps / usual.fillna(np.quantile(gaps, 0.5, method="lower")).to_numpy()
-    # A missing step only lengthens a gap, so the short gaps measure the jitter. Jitter spreads the gaps
-    # smoothly, while missing steps stand apart from them.
-    jitter, ranked = 1 - np.quantile(ratios, 0.1), np.sort(ratios[ratios >= min(1, ratios.max())])
+    # An episode may have its own rate, unless it is very short or keeps the log's rate for some steps.
+    common = np.quantile(gaps, 0.5, method="lower")
+    own = pd.DataFrame({"gap": gaps, "is_common": np.isclose(gaps, common, atol=0)}).groupby(episodes)
+    has_rate = (own["gap"].transform("size") > 2) & (own["is_common"].transform("mean") < 0.1)
+    ratios = gaps / np.where(has_rate, own["gap"].transform("quantile", 0.5, interpolation="lower"), common)
+    jitter = 1 - np.quantile(ratios, 0.1)  # a missing step only lengthens a gap, so the short ones show this
+    if jitter < 0.25 and not (abs(ratios - 1.5) < 0.1).any():  # single and double steps do not overlap
+        return ratios > 1.5
+    # Heavy jitter spreads the gaps smoothly, while a pause stands apart from them.
+    ranked = np.sort(ratios[ratios >= min(1, ratios.max())])
     apart = (ranked[1:] > 1.5) & (ranked[1:] > ranked[:-1] * (1.1 + 3 * jitter))
     return ratios >= ranked[1:][apart].min(initial=np.inf)
 

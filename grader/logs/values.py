@@ -14,22 +14,16 @@ from grader.core.errors import InputError
 from grader.logs.cells import GAPS, ambiguous_number, decimal_mark, parse_cells
 
 FEW_CODES = 10  # an integer column with at most this many values is categorical
+SHORT_WORDS = ("on", "no", "up", "ok", "go", "in")
+DROP_ADVICE = "correct it, or leave such rows out with --drop-bad-rows (drop_bad_rows=True)"
 NEAR_NUMBER = re.compile(r"\d[.,]\d|^\W*\d+[ %/:-]")  # as in "1.5 m", "$2.50" and "12 kg"
 
 
 def tidy(column: pd.Series, kind: str | None) -> pd.Series:
-    """A column as numbers, or as a pandas categorical.
-
-    Args:
-        column: The cells as they were logged.
-        kind: Its declared type, if any; or "id" for labels in which letter case matters.
-
-    Returns:
-        The same rows. Gaps become NaN, and so does stray text among numbers.
-    """
-    column = (
-        column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
-    ).infer_objects()
+    """Numbers, with NaN for gaps and stray text; or a categorical. The `kind` "id" keeps letter case."""
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    column = column.infer_objects()
     if column.dtype.kind in "iufb":
         if isinstance(column.dtype, np.dtype):
             return column.astype("float32") if column.dtype == "float16" else column
@@ -49,8 +43,9 @@ def tidy(column: pd.Series, kind: str | None) -> pd.Series:
         if kind == "continuous" or _are_numbers(labels, numbers):
             return pd.Series(np.append(numbers, np.nan)[codes], name=column.name)
         if len(near := [label for label in labels if NEAR_NUMBER.search(str(label))]) > FEW_CODES:
+            example = max(near, key=lambda label: isinstance(label, str))
             raise InputError(
-                f"column {column.name!r} holds text such as {near[0]!r}: "
+                f"column {column.name!r} holds text such as {example!r}: "
                 "give plain numbers, or declare it categorical with --types"
             )
     merged, names = pd.factorize(labels if kind == "id" else _one_spelling(labels, codes))
@@ -64,50 +59,32 @@ def bad_cells(column: pd.Series) -> np.ndarray:
 
 def bad_cell_error(cell: Any, column: str, row: str) -> InputError:
     """The error for a bad `cell`, whose `column` and `row` are given in words."""
-    fix = "correct it, or leave such rows out with --drop-bad-rows (drop_bad_rows=True)"
     if isinstance(cell, str) and cell.strip():
-        fix += ", or declare the column categorical with --types"
+        fix = f"{DROP_ADVICE}, or declare the column categorical with --types"
         return InputError(f"{column} holds {cell!r} in {row}, which is not a finite number; {fix}")
     fault = "empty or NaN" if isinstance(cell, str) or pd.isna(cell) else "infinite"
-    return InputError(f"{column} is {fault} in {row}; {fix}")
-
-
-def is_real(column: pd.Series) -> bool:
-    """Whether the first rows of a tidy `column` show that it holds neither integers nor a switch."""
-    if column.dtype.kind != "f":
-        return False
-    first = np.unique(column.to_numpy()[:1000])
-    return len(first) > FEW_VALUES and bool((first[np.isfinite(first)] % 1).any())
+    return InputError(f"{column} is {fault} in {row}; {DROP_ADVICE}")
 
 
 def settle(
     values: pd.Series, kind: str | None, had_gaps: bool, is_action: bool, is_count: Callable[[], bool]
 ) -> tuple[list[Any], str]:
-    """Decide whether a column holds categories or numbers.
-
-    Args:
-        values: A tidy column without its gaps.
-        kind: Its declared type, if any.
-        had_gaps: Whether it had gaps, which turn integers into floats.
-        is_action: Whether it is an action, which must not be given values between those of a switch.
-        is_count: Tells whether its integers behave as counts, as opposed to codes.
-
-    Returns:
-        The sorted labels, which are none for numbers, and the NumPy type.
-    """
+    """The sorted labels (none for numbers) and the NumPy type of a tidy column without its gaps."""
     dtype = values.dtype
     if dtype.kind in "Mmc":
         raise InputError(f"column {values.name!r} holds {dtype} values; factors must be numbers or labels")
-    if not kind and is_real(values):
-        return [], dtype.name
+    if not kind and dtype.kind == "f" and not had_gaps and values.iloc[:1000].nunique() > FEW_CODES:
+        return [], dtype.name  # the common case, which needs no search of all rows
     distinct = values.unique()
     repeats = 1 < len(distinct) <= min(FEW_CODES, len(values) / 5)  # so the few values are no accident
-    # Integers are often saved as floats: a switch as 0.0 and 1.0, or any column that has a gap.
-    if dtype.kind == "f" and (distinct % 1 == 0).all() and (largest := abs(distinct).max()) < 2**53:
-        is_codes = repeats and not kind and (is_action or largest <= FEW_CODES)
-        values = values.astype(dtype := np.dtype("int64")) if had_gaps or is_codes else values
+    is_whole = dtype.kind == "f" and (distinct % 1 == 0).all() and abs(distinct).max() < 2**53
+    # An action must not be planned between its few values. A state's codes are often saved as 0.0 and 1.0.
+    is_switch = repeats and not kind and (is_action or (is_whole and abs(distinct).max() <= FEW_CODES))
+    # A gap turns a column of integers into floats, in NumPy and pandas alike.
+    if is_whole and (had_gaps or is_switch):
+        values = values.astype(dtype := np.dtype("int64"))
         distinct = distinct.astype(dtype)
-    if kind == "continuous" or (not kind and dtype.kind == "f" and not (is_action and repeats)):
+    if kind == "continuous" or (not kind and dtype.kind == "f" and not is_switch):
         return [], "float64" if dtype.kind == "b" else dtype.name
     if not kind and dtype.kind in "iu" and len(distinct) > FEW_CODES:
         has_holes = int(distinct.max()) - int(distinct.min()) >= len(distinct)
@@ -133,11 +110,13 @@ def _label(value: Any) -> Any:
 
 
 def _fold(label: Any) -> Any:
-    return (
-        " ".join(normalize("NFKC", label).casefold().split()).removesuffix(".")
-        if isinstance(label, str)
-        else label
-    )
+    """What the spellings of a label share. Case tells symbols apart, such as a and A, or mW and MW."""
+    if not isinstance(label, str):
+        return label
+    text = " ".join(normalize("NFKC", label).split())
+    word = text.casefold().removesuffix(".")
+    is_short = sum(map(str.isalpha, word)) <= 2 and word not in SHORT_WORDS
+    return text if is_short or re.search("[a-z][A-Z]", text) else word
 
 
 def _one_spelling(labels: pd.Series, codes: np.ndarray) -> pd.Series:
@@ -154,10 +133,8 @@ def _numbers(labels: pd.Series, name: Any) -> pd.Series:
     is_text = labels.map(type).eq(str)
     if len(text := labels[is_text]):
         mark = decimal_mark([text])
-        if not mark and (unclear := ambiguous_number(text)) and "," in unclear[1]:
-            raise InputError(
-                f"{unclear[1]!r} in column {name!r} could be a decimal or thousands: give numbers"
-            )
+        if not mark and (unclear := ambiguous_number(text)) and "," in unclear:
+            raise InputError(f"{unclear!r} in column {name!r} could be a decimal or thousands: give numbers")
         labels = labels.copy()
         labels[is_text] = parse_cells(text, mark or ".").to_numpy()
     return pd.to_numeric(labels, errors="coerce").astype(float)

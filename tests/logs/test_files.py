@@ -66,6 +66,12 @@ def test_compressed_and_in_other_encodings(encoding, flat, is_clean, tmp_path):
     assert is_clean(read_log(path, **NAMES | {"state": "Höhe,v"}))
 
 
+def test_utf8_among_numbers_is_not_taken_for_another_encoding(tmp_path):
+    text = "x\tmode\n" + "".join(f"\N{MINUS SIGN}{row}.5\tarrêt\n" for row in range(40))
+    log = read_text(tmp_path, text, state="x,mode", one_episode=True)
+    assert (log.transitions.inputs[1, 0], log.states.labels[1]) == (-1.5, ["arrêt"])
+
+
 def test_a_named_encoding(flat, is_clean, tmp_path):
     path, names = tmp_path / "log.csv", NAMES | {"state": "位置,v"}
     path.write_bytes(text_of(flat.rename(columns={"x": "位置"})).encode("gbk"))
@@ -104,6 +110,11 @@ def test_the_numbers_that_pandas_writes_as_a_header_are_no_data(tmp_path):
     assert log.transitions.inputs.tolist() == [[0.5, 1.5]]
 
 
+def test_a_header_may_count_from_one(tmp_path):
+    log = read_text(tmp_path, "1,2,3,4\n0.5,1.5,0,0\n2.5,3.5,0,0\n", state="1,2", one_episode=True)
+    assert log.transitions.inputs.tolist() == [[0.5, 1.5]]
+
+
 @pytest.mark.parametrize(
     "form", ["[{} {}]", "[{}, {}]", "({}, {})", "tensor([{}, {}])", "array([{},\n {}], dtype=float32)"]
 )
@@ -117,6 +128,18 @@ def test_a_cut_off_row_is_dropped_and_never_bridged(tmp_path):
     text = "x,y\n0.5,1\n1.5,1\n2.\n3.5,1\n4.5,1\n5."
     log = read_text(tmp_path, text, state="x", one_episode=True, drop_bad_rows=True)
     assert (log.dropped, log.transitions.targets[:, 0].tolist(), log.rows.tolist()) == (3, [1.5, 4.5], [2, 5])
+
+
+@pytest.mark.parametrize("row", ['"1.5,b', '1.5,"b'])
+def test_an_open_quote_does_not_swallow_the_later_rows(row, tmp_path):
+    text = f"x,note\n0.25,a\n0.5,a\n{row}\n2.5,a\n3.5,a\n"
+    with pytest.raises(InputError, match="quote in row 4 is never closed"):
+        read_text(tmp_path, text, state="x", one_episode=True, drop_bad_rows=True)
+
+
+def test_one_column_of_decimal_commas_is_not_two(tmp_path):
+    log = read_text(tmp_path, "x\n1,5\n2,25\n3,5\n", state="x", one_episode=True)
+    assert log.transitions.inputs.tolist() == [[1.5], [2.25]]
 
 
 def test_a_file_past_the_limit_is_refused_before_it_is_held(tmp_path):

@@ -65,8 +65,14 @@ def test_jitter_loses_no_step_but_a_pause_is_not_bridged(jitter):
     assert set(range(1999)) - set(timed(gaps.cumsum()).rows) == {899}
 
 
-def test_a_missing_step_shows_through_slight_jitter():
-    times = np.arange(500) + np.random.default_rng(0).uniform(-0.05, 0.05, 500)
+def test_an_episode_that_lost_most_steps_has_no_rate_of_its_own():
+    log = timed([*range(20), 0, 2, 4, 5, 7], episode=[0] * 20 + [1] * 5, one_episode=False)
+    assert (log.dropped, log.rows[19:].tolist()) == (3, [22])
+
+
+@pytest.mark.parametrize("jitter", [0.05, 0.18])
+def test_a_missing_step_shows_through_slight_jitter(jitter):
+    times = np.arange(500) + np.random.default_rng(0).uniform(-jitter, jitter, 500)
     assert timed(np.delete(times, [100, 300])).dropped == 2
 
 
@@ -80,6 +86,11 @@ def test_end_flags_in_a_log_with_the_newest_row_first():
 def test_next_states_are_paired_by_name(state, following):
     table = {"v": [1.5, 2.5], "x": [10.5, 20.5], "next_x": [20.5, 30.5], "next_v": [2.5, 3.5]}
     assert read_log(table, state=state, next_state=following).transitions.targets[0].tolist() == [2.5, 20.5]
+
+
+def test_numbered_columns_are_paired_in_order():
+    table = pd.DataFrame([np.arange(13) + 0.5])
+    assert read_log(table, state="1,2", next_state="12,11").transitions.targets.tolist() == [[12.5, 11.5]]
 
 
 def test_a_pattern_that_names_no_partners_is_refused():

@@ -46,6 +46,28 @@ def test_spellings_of_a_label_are_one_label():
     assert log.transitions.targets.ravel().tolist() == [0, 0, 1, 1, 1]
 
 
+@pytest.mark.parametrize("labels", [["A", "a"], ["MW", "mW"], ["AA", "Aa", "aa"], ["5 MWh", "5 mWh"]])
+def test_letter_case_tells_symbols_apart(labels):
+    log = read_log(np.linspace(0, 1, 30), {"key": np.resize(labels, 30)}, one_episode=True)
+    assert sorted(log.actions.labels[0]) == labels
+
+
+def test_short_words_are_no_symbols():
+    log = read_log({"pump": ["on", "On", "off", "on", "OFF", "off"]}, one_episode=True)
+    assert log.states.labels == [["off", "on"]]
+
+
+def test_a_state_of_whole_floats_is_a_number_unless_it_is_a_switch():
+    states = {"open": np.resize([0.0, 1.0], 60), "level": np.resize([10.0, 20.0, 30.0], 60)}
+    assert read_log(states, one_episode=True).states.levels.tolist() == [2, 0]
+
+
+def test_a_few_codes_are_not_counts_by_chance():
+    for seed in range(20):
+        rooms = np.resize(np.random.default_rng(seed).permutation(12), 240)
+        assert read_log(rooms, one_episode=True).states.levels.tolist() == [12]
+
+
 def test_letter_case_tells_episode_ids_apart():
     assert read_log(np.arange(4.0), episode=["aB", "aB", "Ab", "Ab"]).rows.tolist() == [0, 2]
 
