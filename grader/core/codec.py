@@ -4,12 +4,14 @@ In a row, a categorical column holds an index from 0 and a continuous column hol
 plain data, so a saved agent reads and writes an environment's spaces without that environment.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, reduce
 from math import isfinite, prod
 from operator import getitem
 from typing import Any, Self
+from unicodedata import normalize
 
 import numpy as np
 from gymnasium import spaces
@@ -18,6 +20,7 @@ from grader.core.errors import InputError
 
 MAX_COLUMNS = 2048
 MAX_LEVELS = 10_000
+SHORT_WORDS = ("on", "no", "up", "ok", "go", "in")
 SMALLEST_IMAGE = 64  # values
 FEW_VALUES = 32  # an integer column with at most this many values is categorical
 
@@ -42,10 +45,18 @@ class Leaf:
         if len(row) != len(self.labels):
             raise InputError(f"{name} has {len(row)} values, but should have {len(self.labels)}")
         for column, index in self._indices:
-            if row[column] not in index:
-                raise InputError(f"{name} holds {row[column]!r}, which is not one of its {len(index)} values")
-            row[column] = index[row[column]]
+            label = row[column]
+            row[column] = index[label] if label in index else self._respelled(label, column, name)
         return row
+
+    def _respelled(self, label: Any, column: int, name: str) -> int:
+        """A log keeps one spelling of each label, and may hold a switch's 0.1 in single precision."""
+        is_rounded = isinstance(label, float) and self.dtype == "float32"
+        key = float(np.float32(label)) if is_rounded else fold_label(label)
+        known = [fold_label(own) for own in self.labels[column]]
+        if known.count(key) != 1:
+            raise InputError(f"{name} holds {label!r}, which is not one of its {len(known)} values")
+        return known.index(key)
 
     def decode(self, row: np.ndarray) -> Any:
         """The scalar or array that this leaf's columns, `row`, stand for."""
@@ -205,6 +216,16 @@ def is_single(values: np.ndarray) -> bool:
     """Whether single precision holds all of `values` exactly."""
     with np.errstate(over="ignore"):
         return bool((values.astype(np.float32) == values).all())
+
+
+def fold_label(label: Any) -> Any:
+    """What the spellings of a label share. Case tells symbols apart, such as a and A, or mW and MW."""
+    if not isinstance(label, str):
+        return label
+    text = " ".join(normalize("NFKC", label).split())
+    word = text.casefold().removesuffix(".")
+    is_short = sum(map(str.isalpha, word)) <= 2 and word not in SHORT_WORDS
+    return text if is_short or re.search("[a-z][A-Z]", text) else word
 
 
 def builtin(value: Any) -> Any:

@@ -9,12 +9,11 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from grader.core.codec import FEW_VALUES, MAX_LEVELS
+from grader.core.codec import FEW_VALUES, MAX_LEVELS, fold_label
 from grader.core.errors import InputError
 from grader.logs.cells import GAPS, ambiguous_number, decimal_mark, parse_cells
 
 FEW_CODES = 10  # an integer column with at most this many values is categorical
-SHORT_WORDS = ("on", "no", "up", "ok", "go", "in")
 DROP_ADVICE = "correct it, or leave such rows out with --drop-bad-rows (drop_bad_rows=True)"
 NEAR_NUMBER = re.compile(r"\d[.,]\d|^\W*\d+[ %/:-]")  # as in "1.5 m", "$2.50" and "12 kg"
 
@@ -94,7 +93,9 @@ def settle(
         raise InputError(
             f"column {values.name!r} has {len(distinct):,} categories; the limit is {MAX_LEVELS:,}"
         )
-    labels = sorted(map(_label, distinct.tolist()), key=lambda label: (isinstance(label, str), _fold(label)))
+    labels = sorted(
+        map(_label, distinct.tolist()), key=lambda label: (isinstance(label, str), fold_label(label))
+    )
     if isinstance(labels[-1], str):
         return labels, "object"
     return labels, (np.array(labels) if dtype.kind == "O" else values).dtype.name
@@ -109,23 +110,13 @@ def _label(value: Any) -> Any:
     return normalize("NFC", text).strip() or None
 
 
-def _fold(label: Any) -> Any:
-    """What the spellings of a label share. Case tells symbols apart, such as a and A, or mW and MW."""
-    if not isinstance(label, str):
-        return label
-    text = " ".join(normalize("NFKC", label).split())
-    word = text.casefold().removesuffix(".")
-    is_short = sum(map(str.isalpha, word)) <= 2 and word not in SHORT_WORDS
-    return text if is_short or re.search("[a-z][A-Z]", text) else word
-
-
 def _one_spelling(labels: pd.Series, codes: np.ndarray) -> pd.Series:
     """Labels that differ only in case, spacing or a full stop all take their commonest spelling."""
     counts: Counter[Any] = Counter()
     for label, count in zip(labels, np.bincount(codes + 1, minlength=len(labels) + 1)[1:], strict=True):
         counts[label] += count
-    usual = {_fold(label): label for label, _ in reversed(counts.most_common())}
-    return pd.Series([usual[_fold(label)] for label in labels], dtype=object)
+    usual = {fold_label(label): label for label, _ in reversed(counts.most_common())}
+    return pd.Series([usual[fold_label(label)] for label in labels], dtype=object)
 
 
 def _numbers(labels: pd.Series, name: Any) -> pd.Series:

@@ -44,6 +44,12 @@ def test_spellings_of_a_label_are_one_label():
     log = read_log({"mode": now}, None, {"mode": then})
     assert log.states.labels == [["high", "low"]]
     assert log.transitions.targets.ravel().tolist() == [0, 0, 1, 1, 1]
+    assert [log.states.encode({"mode": label})[0] for label in ("High", "high ", "LOW")] == [0, 0, 1]
+
+
+def test_a_switch_in_single_precision_takes_its_value_as_typed():
+    log = read_log(np.linspace(0, 1, 60), np.resize(np.float32([0, 0.1]), 60), one_episode=True)
+    assert log.actions.encode(0.1).tolist() == [1]
 
 
 @pytest.mark.parametrize("labels", [["A", "a"], ["MW", "mW"], ["AA", "Aa", "aa"], ["5 MWh", "5 mWh"]])
