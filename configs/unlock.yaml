@@ -1,2 +1,3 @@
 task: grader/Unlock-v0
 steps: 8000
+policy: {updates_per_step: 0.375, width: 64, value_width: 64, batch: 128, learning_rate: 0.003}

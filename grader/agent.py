@@ -34,8 +34,8 @@ class Agent(Knowledge):
         config: The run's settings.
     """
 
-    def __init__(self, task: Task, config: Config, has_critic: bool | None = None) -> None:
-        super().__init__(task, config, has_critic)
+    def __init__(self, task: Task, config: Config) -> None:
+        super().__init__(task, config)
         self._episodes = 0
         self.reset()
 
@@ -139,7 +139,7 @@ class Agent(Knowledge):
         if not plan:
             return policy_chooser(self)
         simulator = self.cached(("simulator", aim and tuple(aim.columns)), lambda: simulator_for(self, aim))
-        return controller_for(self, simulator, generator, propose=aim is None)
+        return controller_for(self, simulator, generator, guided=aim is None)
 
     def _encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         try:
@@ -154,7 +154,7 @@ class Agent(Knowledge):
     def _mask(self, state: np.ndarray, given: Any) -> np.ndarray | None:
         """The mask that the caller gave, or else the one that training makes likely."""
         levels = self.task.actions.levels
-        if (mask := read_mask(given, levels)) is not None:
+        if (mask := read_mask(given, self.task.actions)) is not None:
             check_mask(mask, levels)
         elif self.masks is not None:
             mask = self.masks(self.as_tensor(state)).cpu().numpy()

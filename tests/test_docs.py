@@ -8,11 +8,13 @@ import tomllib
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import grader
 from grader.cli import main
@@ -79,7 +81,8 @@ def small(monkeypatch):
 
     def shrunk(*arguments):
         whole = plan_schedule(*arguments)
-        return replace(whole, steps=min(whole.steps, 40), rounds=1, envs=1, updates=2, episodes=1, points=0)
+        brief = {"rounds": 1, "envs": 1, "updates": 2, "policy_updates": 2, "episodes": 1, "points": 0}
+        return replace(whole, steps=min(whole.steps, 40), **brief)
 
     def in_this_process(tasks, *_, **__):
         yield from ((task, task()) for task in tasks)
@@ -139,6 +142,12 @@ def test_the_benchmarks_import_and_their_grids_hold(names, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     for script in ROOT.glob("benchmarks/*.py"):
         import_module(script.stem)
+    # Other people's packages are not installed here, and a dry run needs only their ids.
+    for task in re.findall(r'task: "?([\w:-]+)', (ROOT / "benchmarks/grids/public.yaml").read_text()):
+        package, _, name = task.rpartition(":")
+        monkeypatch.setitem(gymnasium.registry, name, EnvSpec(name, gymnasium.Env))
+        if package:
+            monkeypatch.setitem(sys.modules, package, ModuleType(package))
     for grid in ROOT.glob("benchmarks/grids/*.yaml"):
         main(["sweep", str(grid), "--dry-run"])
         assert "to run" in capsys.readouterr().out

@@ -5,6 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 QUICK = {"progress": False, "evaluation": {"episodes": 10, "points": 0}}
+QUICK |= {"policy.width": 48, "policy.value_width": 48, "policy.batch": 96, "policy.updates_per_step": 2}
 
 
 class Corridor(gymnasium.Env):

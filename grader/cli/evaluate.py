@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--env", help="a Gymnasium id to use in place of the run's")
     parser.add_argument("--reward", help="module:function, a batched reward to plan for")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.set_defaults(settings={}, section="planner.")
+    parser.set_defaults(settings={}, section=("planner.", "model.mechanism"))
 
 
 def run(arguments: Namespace) -> None:

@@ -123,7 +123,7 @@ def _merge(into: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
     """Lay one set of settings over another. A planner that is replaced does not leave its options behind."""
     layer = _nest({}, layer, "")
     old, new = into.get("planner"), layer.get("planner")
-    if isinstance(old, dict) and isinstance(new, dict) and old.get("name") and "name" in new:
+    if isinstance(old, dict) and isinstance(new, dict) and "name" in new and "name" in old:
         same = _class_name(old["name"]) == _class_name(new["name"])
         into["planner"] = old if same else old | {"options": {}}
     return _nest(into, layer, "")

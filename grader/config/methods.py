@@ -35,7 +35,7 @@ class Method:
 
 
 _AUTHORS = {
-    "model": {"mechanism": "gru", "width": 64, "learning_rate": 0.001, "batch": 256},
+    "model": {"mechanism": "gru", "ensemble": 1, "width": 64, "learning_rate": 0.001, "batch": 256},
     "planner": {"name": "shooting", "samples": 700, "horizon": 5, "commit": 1, "value": False},
     "discovery": {"method": "chisq", "alpha": 0.01},
     "loop": {"envs": 1, "random_actions": 0.4, "optimism": 0.0},

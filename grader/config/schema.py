@@ -52,6 +52,9 @@ class GraphSettings(Settings):
     """Rounds between coordinate updates (default: whenever the data has grown by graph.growth)."""
     growth: Annotated[float, Field(gt=1)] | None = None
     """The factor by which the data grows between coordinate updates (default: 4/3; in exploring, 4)."""
+    dense_parents: NonNegativeInt = 5
+    """Where a factor has on average more parents than this, and more than half of all causes, training makes
+    all its ancestors its parents; 0 never does."""
     learning_rate: PositiveFloat = 0.2
     """Adam's first rate for the edges, where graph.update is gradient."""
 
@@ -68,8 +71,9 @@ class ModelSettings(Settings):
     """Hidden layers, from the first on, whose weights all factors share."""
     loss: Literal["nll", "mse"] = "nll"
     """For continuous columns: the Gaussian negative log-likelihood, or half the squared error."""
-    ensemble: Annotated[int, Field(gt=0, le=64)] = 1
-    """Copies of the model. Plans use their mean, and training seeks out their disagreement."""
+    ensemble: Annotated[int, Field(gt=0, le=64)] | None = None
+    """Members, each fitted to its own bootstrap sample (default: 3; 1 in exploring, on a log, or where all is
+    categorical)."""
     learning_rate: PositiveFloat = 0.01
     """Adam's rate at the start."""
     batch: Annotated[int, Field(gt=0, le=65_536)] = 128
@@ -94,11 +98,12 @@ class PlannerSettings(Settings):
     options: Options = {}
     """Keywords for the constructor of the planner's class, such as {elite_share: 0.2}."""
     samples: Annotated[int, Field(gt=0, le=1_000_000)] | None = None
-    """Plans in each iteration; for search, model steps at each depth (default: 700; cem and mppi 128)."""
-    iterations: PositiveInt = 3
-    """Refits of cem and mppi."""
+    """Plans in each iteration; for search, model steps at each depth (default: 700; for cem and mppi, 64 with
+    a value, else 128)."""
+    iterations: PositiveInt | None = None
+    """Refits of cem and mppi (default: 2 with a value, else 3)."""
     horizon: Annotated[int, Field(gt=0, le=1000)] | None = None
-    """Steps to look ahead (default: the time limit, up to 100 for search, 20 with a value, else 30)."""
+    """Steps to look ahead (default: the time limit, up to 100 for search, 4 with a value, else 30)."""
     commit: PositiveInt | None = None
     """Most steps to follow a plan that keeps coming true (default: all for search, else horizon / 5)."""
     tolerance: NonNegativeFloat = 0.1
@@ -106,29 +111,74 @@ class PlannerSettings(Settings):
     discount: Annotated[float, Field(gt=0, lt=1)] = 0.99
     """Weight of each later step."""
     value: bool = True
-    """Where there is no goal, learn a value in the model, so that plans see past their horizon."""
+    """End plans on the learned value, so that they see past their horizon."""
+    particles: Annotated[int, Field(ge=0, le=10_000)] = 6
+    """Sampled trajectories on which a plan of cem or mppi must beat the policy; 0 follows every plan."""
+    caution: NonNegativeFloat | None = None
+    """A plan must beat the policy by this times the particles' standard error plus the model's error in
+    value (default: 0.5 for a goal, else 4)."""
 
 
 class PolicySettings(Settings):
     enabled: bool = True
-    """Learn a policy, which can act alone."""
+    """Learn a policy, which can act alone, and a value, on which plans end."""
+    updates: NonNegativeInt | None = None
+    """Their gradient steps in the whole run (default: 360 x the square root of the steps, but no more than
+    policy.updates_per_step allows, nor than loop.updates if that is set)."""
+    updates_per_step: NonNegativeFloat = 4
+    """The most gradient steps for each step of the environment, where policy.updates is not set."""
+    width: Annotated[int, Field(gt=0, le=4096)] = 128
+    """Units in each of the policy's two hidden layers."""
+    value_width: Annotated[int, Field(gt=0, le=4096)] = 192
+    """Units in each of a critic's two hidden layers."""
+    batch: Annotated[int, Field(gt=0, le=65_536)] = 192
+    """Rows in each gradient step, all ranks together."""
+    learning_rate: PositiveFloat = 0.001
+    """Adam's rate. It falls to a tenth over the last three tenths of the run."""
+    discount: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The value's discount (default: 1 - 5 / time limit, from 0.9 up to 0.99 with a goal, 0.995 with endings,
+    else 0.98; 0.95 with no time limit)."""
+    bfloat16: bool | None = None
+    """Train their hidden layers in bfloat16 (default: on a CPU with AVX-512's instructions for it)."""
+    n_step: Annotated[int, Field(gt=0, le=100)] = 4
+    """Rewards that a backup sums before it reads the value."""
+    target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
+    """How far the target critics move towards the critics after each gradient step."""
+    pessimism: Share = 0.3
+    """0 takes the mean of the two critics, and 1 the lower."""
+    imagined: Share = 0.8
+    """Share of the backups that are imagined, while the model is trusted in full."""
+    rollout: Annotated[int, Field(gt=0, le=1000)] = 15
+    """Steps in an imagined trajectory."""
+    hindsight: Share = 0.25
+    """Share of the steps whose goal is replaced by a later state of their episode."""
+    random_goals: Share = 0.2
+    """Share of the real steps whose goal is replaced by a state from any episode."""
+    imitation: NonNegativeFloat = 1.0
+    """Weight of imitating plans that reach their goals, where the planner collects the steps."""
     proposals: NonNegativeInt = 8
-    """Plans that the policy offers to cem and mppi."""
-    width: Annotated[int, Field(gt=0, le=4096)] = 64
-    """Hidden units in each action factor's network."""
+    """Plans that the policy offers to a planner that refines guesses."""
 
 
 class LoopSettings(Settings):
     envs: Annotated[int, Field(gt=0, le=1024)] | None = None
     """Environments, all ranks together (default: up to 16, if each can still run ten episodes)."""
     rounds: PositiveInt | None = None
-    """Turns of collecting, updating the graph and updating the model (default: steps / 40, up to 40)."""
+    """Turns of collecting, updating the graph and updating the model (default: steps / 40, up to 40; steps /
+    250 from 10,000 steps on, up to 200)."""
     updates: NonNegativeInt | None = None
-    """Gradient steps in the whole run (default: 40 x the square root of the rows, at most 1.25 x rows)."""
+    """The world model's gradient steps in the run (default: 40 x the square root of the rows, at most 1.25 x
+    rows)."""
     samples: PositiveInt | None = None
     """The planner's samples while collecting (default: planner.samples)."""
+    planner_acts: bool | None = None
+    """Whether the planner collects all steps (default: with a search, a planner or bonus that you name, or
+    no policy; otherwise the policy takes over once the graph leads from an action to the objective)."""
+    restart_stuck: bool = True
+    """Restart the policy's training episodes that have long missed a goal that would end them or, where
+    nothing ends them, have long paid little."""
     random_actions: Share = 0.25
-    """Share of training actions that are random, which separates causes from what the planner reacts to."""
+    """Share of the planner's training actions that are random, to tell causes from what it reacts to."""
     optimism: NonNegativeFloat = 1.0
     """Weight in training of the bonus for steps that the model knows little about."""
     early_optimism: NonNegativeFloat = 20

@@ -1,16 +1,14 @@
 """From what an agent knows to a function that chooses its actions."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Generator
 
 from grader.control.goal_seeking import GoalSimulator
 from grader.control.goals import Goal
+from grader.control.imagination import Imagination
 from grader.control.knowledge import Knowledge
-from grader.control.mpc import Chooser, Controller, Situation, masks_of
-from grader.control.rewards import living_bonus
+from grader.control.mpc import Chooser, Controller, policy_actions
 from grader.control.simulators import Curiosity, RewardSimulator, Simulator
 from grader.control.tabular import TabularSimulator, is_small
 from grader.core.errors import InputError
@@ -40,21 +38,10 @@ def policy_of(known: Knowledge) -> Policy:
     return known.policy
 
 
-def policy_chooser(known: Knowledge) -> Chooser:
-    """The likeliest allowed action of the policy of `known`."""
-    policy, dtype, device = policy_of(known), known.model.dtype, known.device
-    with torch.no_grad():
-        distribution = policy.bind()
-
-    @torch.inference_mode()
-    def choose(situations: Sequence[Situation]) -> np.ndarray:
-        rows = np.array([np.concatenate([situation.state, situation.goal]) for situation in situations])
-        choice = distribution(torch.tensor(rows.T, dtype=dtype, device=device))
-        if (allowed := masks_of(situations, device)) is not None:
-            choice = policy.restrict(choice, allowed)
-        return policy.draw(choice).cpu().numpy().T
-
-    return choose
+def policy_chooser(known: Knowledge, generator: Generator | None = None) -> Chooser:
+    """The likeliest allowed action of the policy of `known` or, given a `generator`, a draw from it."""
+    policy_of(known)
+    return lambda situations: policy_actions(known, situations, generator).cpu().double().numpy()
 
 
 def simulator_for(known: Knowledge, aim: Goal | None = None, curiosity: Curiosity | None = None) -> Simulator:
@@ -68,28 +55,23 @@ def simulator_for(known: Knowledge, aim: Goal | None = None, curiosity: Curiosit
     Returns:
         What a planner searches over.
     """
-    task, config = known.task, known.config
-    if aim is None and known.goal is not None and known.reward is None:
-        # Before format 4, a run did not store a test that is no matter of distance.
-        aim = known.goal = known.goal.with_learned_test(known.replay.online(), known.goal_test, known.goal)
     if aim is not None:
-        return GoalSimulator(known.model, known.graph, known.reliability, aim, curiosity)
-    if known.reward is None and not known.knows_reward:
+        return GoalSimulator(known, aim, curiosity)
+    if known.reward is None and known.goal is None and not known.knows_reward:
         raise InputError("this agent learned no reward: pass goal= to act, or reward= to grader.load")
-    living = 0.0
-    if config.mode == "train":
-        key = "living bonus", id(known.replay), len(known.replay)
-        living = known.cached(key, lambda: living_bonus(task, known.replay, known.reward, known.as_tensor))
-    parts = task, known.model, known.graph, known.reward
-    solves = (config.planner.value or config.mode == "explore") and known.planning.planner.exhaustive
-    if solves and task.goals is None and is_small(task):
-        return TabularSimulator(*parts, known.planning.discount, curiosity, living, known.masks)
-    critic = known.critic if known.values_this_reward and config.planner.value else None
-    return RewardSimulator(*parts, critic, curiosity, living)
+    # A search looks to the end by itself. And until an action is known to matter, the value knows nothing.
+    exhaustive = known.planning.planner.exhaustive
+    valued = known.valued and not exhaustive and known.can_influence()
+    if known.goal is not None and known.reward is None:
+        return GoalSimulator(known, known.goal, curiosity, valued)
+    solves = exhaustive and (known.config.planner.value or known.config.mode == "explore")
+    if solves and known.task.goals is None and is_small(known.task):
+        return TabularSimulator(known, curiosity)
+    return RewardSimulator(known, curiosity, valued)
 
 
 def controller_for(
-    known: Knowledge, simulator: Simulator, generator: Generator, propose: bool = True
+    known: Knowledge, simulator: Simulator, generator: Generator, guided: bool = True
 ) -> Controller:
     """Model-predictive control with the planner of `known`.
 
@@ -97,16 +79,18 @@ def controller_for(
         known: The planner, the policy and the model's units.
         simulator: The model and the objective.
         generator: The source of the planner's randomness.
-        propose: Whether the policy offers plans. It knows only the task's own aim.
+        guided: Whether the policy and the value take part. They know only the task's own aim.
 
     Returns:
         A chooser of actions.
     """
     state = slice(known.task.factors.state_width)
-    spread = known.model.scale[0, state, 0].cpu().numpy() * (known.task.factors.effects.levels[state] == 0)
+    spread = known.model.spread[state] * (known.task.factors.effects.levels[state] == 0)
     simulated = np.isin(np.arange(len(spread)), simulator.columns.tolist())
     tolerance = np.where(simulated, known.config.planner.tolerance * spread + 1e-6, np.inf)
-    policy, proposals = known.policy if propose else None, known.config.policy.proposals
-    return Controller(
-        simulator, known.planning, actions_of(known), generator, tolerance, policy, proposals, known.masks
+    planning = known.planning_for(simulator.valued)
+    guided = (
+        guided and known.policy is not None and known.values_this_reward and not planning.planner.exhaustive
     )
+    guide = known.cached("imagination", lambda: Imagination(known)) if guided else None
+    return Controller(simulator, planning, actions_of(known), generator, tolerance, known.masks, guide)

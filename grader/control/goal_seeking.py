@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from grader.control.goals import Goal
+from grader.control.knowledge import Knowledge
+from grader.control.objective import GoalScore
 from grader.control.simulators import Curiosity, Simulator
 from grader.core.graph import Graph
-from grader.models.reliability import Reliability
-from grader.models.world import WorldModel
 from grader.planners.problem import Step
 
 
@@ -26,21 +26,22 @@ class GoalSimulator(Simulator):
     ceiling = 0.95  # a plan this sure is good enough
 
     def __init__(
-        self,
-        model: WorldModel,
-        graph: Graph,
-        reliability: Reliability,
-        goal: Goal,
-        curiosity: Curiosity | None = None,
+        self, known: Knowledge, goal: Goal, curiosity: Curiosity | None = None, valued: bool = False
     ) -> None:
-        side = model.factors.effects
-        self.goal, self.test = goal, goal.test and goal.test.to(model.mask.device)
-        exact = self.test is None and (goal.radius or 0) < 1
+        model, graph, reliability, side = (
+            known.model,
+            known.graph,
+            known.reliability,
+            known.task.factors.effects,
+        )
+        self.goal, self.score = goal, GoalScore(goal, known.device)
+        exact = goal.test is None and (goal.radius or 0) < 1
         matched = {own: column for own, column in goal.copies().items() if exact and side.levels[column]}
         watched = list(matched.values())
         super().__init__(
-            model, graph, {side.names[side.owner[column]] for column in goal.columns}, watched, curiosity
+            known, {side.names[side.owner[column]] for column in goal.columns}, watched, curiosity, valued
         )
+        self.absorbs = goal.ends_episode and not goal.graded
 
         def tensor(values: Any, dtype: torch.dtype = model.dtype) -> Tensor:
             return torch.tensor(np.asarray(values), dtype=dtype, device=self.device)
@@ -70,11 +71,14 @@ class GoalSimulator(Simulator):
             count = state.shape[1]
             if count not in spread:
                 wanted = goals.T.repeat_interleave(count, 1)
-                aims = torch.cat([wanted[self.matched].long(), self.ending.expand(-1, wanted.shape[1])])
-                spread[count] = aims, wanted[self.measured]
+                spread[count] = wanted[self.matched].long(), wanted[self.measured]
             return self._step(state, action, *spread[count])
 
         return start, step
+
+    def terminal_value(self, states: Tensor, values: Tensor) -> Tensor:
+        values = values.lerp(torch.ones_like(values), states[..., -1].float()) if self.absorbs else values
+        return values / (1 - self.objective.discount)
 
     def identify(self, state: Tensor) -> Tensor:
         columns = state.permute(2, 0, 1)
@@ -90,10 +94,7 @@ class GoalSimulator(Simulator):
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
         state, right, was_reached = state.split_with_sizes(self.layout)
         after, forecast = self.advance(state, action, aims)
-        hit, stay = (
-            (forecast.hit[:-1], forecast.stay[:-1]) if self.ends_vary else (forecast.hit, forecast.stay)
-        )
-        right, was_reached = torch.addcmul(hit, stay, right), was_reached[0]
+        right, was_reached = torch.addcmul(forecast.hit, forecast.stay, right), was_reached[0]
         right = right.masked_fill_(right > self.sure, 1)
         if self.trust is not None:
             right = right * self.trust.index_select(1, self.reliability.locate(action))
@@ -102,10 +103,11 @@ class GoalSimulator(Simulator):
             with torch.autocast(self.device.type, enabled=False):
                 achieved = torch.addmm(self.bias, self.weights, after)
             distance = (achieved - point).square().sum(0).sqrt()
-            near = near + (1 - self.share) / (1 + distance / self.goal.scale)
+            if not self.valued:  # a value knows the way round walls, and a straight line does not
+                near = near + (1 - self.share) / (1 + distance / self.goal.scale)
             reached = reached * self._passes(achieved, point, distance)
-        survival = self.survival(forecast)
-        if self.goal.ends_episode:
+        survival = self.survival(state, action, after)
+        if self.absorbs:
             reached = reached.maximum(was_reached)
             survival = (
                 None if survival is None else survival.lerp(torch.ones_like(survival), was_reached.float())
@@ -116,11 +118,11 @@ class GoalSimulator(Simulator):
         return self.step_of(shape, torch.cat([after, right, reached.unsqueeze(0)]), reward, survival)
 
     def _passes(self, achieved: Tensor, point: Tensor, distance: Tensor) -> Tensor:
-        if self.test is None:
+        if self.goal.test is None and not self.goal.graded:
             # Well inside the radius counts in full and its rim by half, which leaves room for model error.
             radius = (self.goal.radius or 0) + 1e-6
             return (distance <= radius) * (1.25 - 0.75 * distance / radius).clamp(max=1)
-        return self.test(achieved.T, point.T)
+        return self.score(achieved.T, point.T)
 
 
 def _priorities(graph: Graph, names: list[str]) -> np.ndarray:

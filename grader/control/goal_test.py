@@ -26,7 +26,11 @@ class GoalTest:
         """`info` is that of some real step. It goes with every question about an imagined one."""
         self.compute_reward, self.goals, self.info = compute_reward, goals, info
         self.takes_batches = False
-        low, high = goals.low.clip(-1, goals.high), goals.high.clip(goals.low, np.maximum(goals.levels, 1))
+        # Within the bounds, or within 1 of the nearest allowed value to 0 where there are none.
+        centre = np.zeros(goals.width).clip(goals.low, goals.high)
+        low, high = (
+            np.where(abs(own) < 1e9, own, centre + side) for own, side in ((goals.low, -1), (goals.high, 1))
+        )
         points = np.random.default_rng(0).uniform(low, high, (PROBES + 1, goals.width))
         points = np.where(goals.levels > 0, points.round(), points)
         far = np.where(goals.levels > 0, points[::-1], 1e6 * (points[::-1] - points)).clip(

@@ -14,7 +14,7 @@ from grader.data.replay import Replay
 from grader.models.surrogate import Surrogate
 
 PROBES = 128
-SURROGATE_PROBES, SURROGATE_UPDATES = 8192, 500
+SURROGATE_PROBES, SURROGATE_UPDATES = 8192, 1000
 REFIT_GROWTH = 1.5
 
 
@@ -26,7 +26,6 @@ class LearnedTest:
     gap_gain: Tensor
     goal_centre: Tensor
     goal_gain: Tensor  # 0 where only the gap to the goal matters
-    graded: bool  # whether the test gave more than two scores
     rows: int  # the replay's length when it was fitted
 
     @classmethod
@@ -44,7 +43,6 @@ class LearnedTest:
             gap_gain,
             torch.tensor(desired.mean(0)),
             goal_gain,
-            len(np.unique(scores)) > 2,
             rows,
         )
         features = test._features(torch.tensor(achieved), torch.tensor(desired))
@@ -79,6 +77,7 @@ class Goal:
     radius: float | None = 0.0  # reached within this distance; None if the test is no matter of distance
     scores: tuple[float, float] = (0.0, 1.0)  # the test's lowest and highest
     ends_episode: bool = False
+    graded: bool = False  # whether the test gives more than two scores, as minus the distance does
     test: LearnedTest | None = None  # where there is no radius
 
     @classmethod
@@ -101,7 +100,9 @@ class Goal:
         achieved, desired = rng.choice(states[:, width:], PROBES), rng.choice(desired, PROBES)
         scale = float(np.linalg.norm(achieved - desired, axis=1).mean()) or 1.0
         radius, scores = _find_radius(achieved, desired, test) if test else (0.0, (0.0, 1.0))
-        return cls(weights.tolist(), bias.tolist(), scale, radius, scores, ends_episode)
+        return cls(
+            weights.tolist(), bias.tolist(), scale, radius, scores, ends_episode, bool(test and test.graded)
+        )
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
@@ -109,6 +110,11 @@ class Goal:
         if test := plain.get("test"):
             test = LearnedTest(**test | {"network": Surrogate(**test["network"])})
         return cls(**{**plain, "test": test})
+
+    def upgraded(self, steps: Replay, test: GoalTest | None) -> Self:
+        """A goal from before checkpoint format 4, with what it lacks taken from `steps`, or from `test`."""
+        graded = self.radius == 0 and len(np.unique(steps.rewards)) > 2 and bool((steps.goals % 1).any())
+        return replace(self, graded=graded).with_learned_test(steps, test)
 
     def with_learned_test(self, steps: Replay, test: GoalTest | None, earlier: "Goal | None" = None) -> Self:
         """The same goal with a network for its test, if it has no radius.
@@ -121,7 +127,7 @@ class Goal:
         if self.radius is not None:
             return self
         if earlier and earlier.test and len(steps) < REFIT_GROWTH * earlier.test.rows:
-            return replace(self, test=earlier.test, scores=earlier.scores)
+            return replace(self, test=earlier.test, scores=earlier.scores, graded=earlier.graded)
         achieved, desired, scores = (
             steps.next_states[:, -len(self.bias) :],
             steps.goals,
@@ -138,7 +144,7 @@ class Goal:
             )
         low, high = float(scores.min()), float(scores.max())
         learned = LearnedTest.fit(achieved, desired, (scores - low) / (high - low or 1), by_gap, len(steps))
-        return replace(self, test=learned, scores=(low, high))
+        return replace(self, test=learned, scores=(low, high), graded=len(np.unique(scores)) > 2)
 
     @property
     def columns(self) -> np.ndarray:

@@ -14,23 +14,27 @@ from grader.control.goals import Goal
 from grader.control.planning import Planning
 from grader.control.rewards import RewardFunction
 from grader.core.errors import InputError
-from grader.core.factors import Side, squared
+from grader.core.factors import squared
 from grader.core.graph import Graph
 from grader.core.seeds import derive
 from grader.core.task import Task
 from grader.data.outliers import AT_REST
 from grader.data.replay import Replay
-from grader.models.critic import Critic
+from grader.models.angles import find_circles, on_circle
 from grader.models.features import Features
 from grader.models.masks import MaskModel
+from grader.models.outcomes import Outcomes, find_thresholds
 from grader.models.policy import Policy
 from grader.models.predictor import MaskedPredictor
 from grader.models.reliability import Reliability
 from grader.models.surrogate import Surrogate
+from grader.models.value import Value
 from grader.models.world import WorldModel
 
 T = TypeVar("T")
 ROWS_AT_ONCE = 4096
+USELESS_ERROR = 0.6  # the share of the variance of its changes at which a model is not trusted at all
+ERROR_MEMORY = 0.7  # the weight left to older errors after each round
 
 
 class Knowledge(nn.Module):
@@ -39,24 +43,30 @@ class Knowledge(nn.Module):
     Args:
         task: The spaces and the factors.
         config: The run's settings.
-        has_critic: Whether there is a value network. By default, the settings and the planner decide.
     """
 
-    def __init__(self, task: Task, config: Config, has_critic: bool | None = None) -> None:
+    # Running sums over fresh steps.
+    errors: Tensor  # for each state column, the model's squared error and that of predicting no change
+    value_errors: Tensor  # the error in the value that those lead to, and its weight
+
+    def __init__(self, task: Task, config: Config) -> None:
         super().__init__()
-        self.task, self.config = task, config
-        self.planning = Planning.choose(config.planner, task)
-        factors, generator = task.factors, Generator().manual_seed(derive(config.seed, "weights"))
-        state_levels = factors.causes.levels[: factors.state_width]
-        self.model = WorldModel(factors, config.model, generator)
-        self.reliability = Reliability(factors)
+        self.task, self.config, factors = task, config, task.factors
+        self._plannings: dict[Any, tuple[Config, Planning]] = {}
+        generator = Generator().manual_seed(derive(config.seed, "weights"))
+        needs_doubt = config.mode == "train" and config.log is None and not task.categorical
+        settings = config.model.model_copy(
+            update={"ensemble": config.model.ensemble or (3 if needs_doubt else 1)}
+        )
+        self.model, self.reliability = WorldModel(factors, settings, generator), Reliability(factors)
+        self.outcomes = Outcomes(factors, generator)
         self.policy: Policy | None = None
-        if config.policy.enabled:
-            levels, actions = np.concatenate([state_levels, task.goal_levels]), Side.join(factors.action)
-            self.policy = Policy(levels, actions, task.actions, config.policy.width, generator)
-        if has_critic is None:
-            has_critic = config.planner.value and task.goals is None and not self.planning.planner.exhaustive
-        self.critic = Critic(state_levels, config.model.width, generator) if has_critic else None
+        self.value: Value | None = None
+        if config.policy.enabled and config.recipe.learner == "model":
+            self.policy = Policy(task, config.policy.width, generator)
+            self.value = Value(self.policy, config.policy, generator)
+        self.register_buffer("errors", torch.zeros(2, factors.state_width, dtype=torch.float64))
+        self.register_buffer("value_errors", torch.zeros(2))
         self.graph = Graph.certain(task.declared, False)
         self.goal: Goal | None = None
         self.masks: MaskModel | None = None
@@ -66,8 +76,63 @@ class Knowledge(nn.Module):
         # These two are code, so they are never saved.
         self.goal_test: GoalTest | None = None
         self.reward: RewardFunction | None = None
-        self.values_this_reward = True  # the critic fits only the reward that it was trained for
+        self.values_this_reward = True  # the value fits only the reward that it was trained for
         self.refresh()
+        self.planning  # noqa: B018  # a planner that cannot be built is reported at once
+
+    @property
+    def planning(self) -> Planning:
+        """The planner for the task's own aim."""
+        return self.planning_for(self.valued)
+
+    def planning_for(self, valued: bool) -> Planning:
+        """The planner for plans that end on the value, if `valued`, or for those that must do without."""
+        if (key := (valued, id(self.config))) not in self._plannings:
+            self._plannings[key] = self.config, Planning.choose(self.config.planner, self.task, valued)
+        return self._plannings[key][1]
+
+    @property
+    def valued(self) -> bool:
+        """Whether plans for the task's own aim end on the value."""
+        return self.value is not None and self.values_this_reward and self.config.planner.value
+
+    @property
+    def discount(self) -> float:
+        """The value's.
+
+        It looks less far than an episode lasts, so no penalised ending seems to save costs.
+        """
+        limit = self.task.time_limit or 100
+        # Looking far ahead is noisy, and pays only where a goal or an ending lies there.
+        may_end = self.graph.has_parents(self.task.factors.outcome[1].name)
+        furthest = 0.99 if self.task.goals else 0.995 if may_end else 0.98
+        return self.config.policy.discount or min(max(1 - 5 / limit, 0.9), furthest, max(1 - 1 / limit, 0.5))
+
+    @property
+    def trust(self) -> float:
+        """How far fresh steps have borne out the model, from 0 to 1, in the columns that matter.
+
+        A column that is mispredicted whenever it moves, such as a contact, keeps its share of the error while
+        it rests.
+        """
+        side, (misses, changes) = self.task.factors.effects, self.errors.cpu().numpy()
+        relevant = np.isin(side.names, list(self.graph.ancestors(self.aims())))[side.owner[: len(misses)]]
+        if not (matters := relevant & (changes > 0)).any():
+            return 1.0
+        error = np.sqrt(np.square(np.minimum(misses[matters] / changes[matters], 1)).mean())
+        return max(0.0, 1 - float(error) / USELESS_ERROR)
+
+    @property
+    def value_error(self) -> Tensor:
+        """How far the value of a predicted state has been from that of the real one, on fresh steps."""
+        return self.value_errors[0] / self.value_errors[1].clamp(min=1e-9)
+
+    @property
+    def has_objective(self) -> bool:
+        """Whether it has a goal, a learned reward or a reward function to pursue."""
+        return (
+            self.reward is not None or self.knows_reward or (self.goal is not None and not self.config.reward)
+        )
 
     @property
     def device(self) -> torch.device:
@@ -86,8 +151,8 @@ class Knowledge(nn.Module):
 
     @property
     def effects(self) -> list[int]:
-        """Which of the model's effects the graph has."""
-        return [i for i, name in enumerate(self.task.factors.effects.names) if name in self.graph.effects]
+        """The state factors that the graph has, as indices of the model's effects."""
+        return [i for i, factor in enumerate(self.task.factors.state) if factor.name in self.graph.effects]
 
     @property
     def observed_task(self) -> Task:
@@ -144,7 +209,9 @@ class Knowledge(nn.Module):
         )
         # With these steps in it, the spread suits even a column that has only now begun to move.
         spread = np.maximum(self.model.scale[0, columns, 0].cpu().numpy(), steps.targets[:, columns].std(0))
-        gaps = (forecast[:, columns] - steps.targets[:, columns]) / np.where(spread > AT_REST, spread, 1)
+        gaps = on_circle(forecast[:, columns] - steps.targets[:, columns], self.periods[columns]) / np.where(
+            spread > AT_REST, spread, 1
+        )
         return squared(gaps, self.task.declared.effects.levels).mean(1)
 
     def test_model(self, steps: Replay) -> np.ndarray | None:
@@ -158,7 +225,94 @@ class Knowledge(nn.Module):
             for a in (steps.inputs, steps.next_states, forecast)
         ]
         self.reliability.record(*columns)  # type: ignore[arg-type]
+        if forecast is not None:
+            self.weigh_errors(steps, forecast)
         return forecast
+
+    def weigh_errors(self, steps: Replay, forecast: np.ndarray | None = None) -> None:
+        """Add to `trust` the model's `forecast` of `steps`, against that of no change."""
+        width = self.task.factors.state_width
+        forecast = self.forecast(steps.inputs)[:, :width] if forecast is None else forecast
+        recent, levels = (
+            self.replay.take(slice(-ROWS_AT_ONCE, None)),
+            self.task.factors.effects.levels[:width],
+        )
+        misses, changes, usual = (
+            squared(on_circle(np.nan_to_num(gaps), self.periods), levels).mean(0)
+            for gaps in (forecast - steps.next_states, *(s.next_states - s.states for s in (steps, recent)))
+        )
+        # A wild forecast counts as no worse than a useless one. A column at rest is no evidence either way.
+        errors = np.array([np.minimum(misses, np.maximum(changes, usual)), changes]) * (changes > AT_REST**2)
+        self.errors.mul_(ERROR_MEMORY).add_(self.errors.new_tensor(errors))
+        values = [self._values(states, steps.goals) for states in (forecast, steps.next_states)]
+        value_error = float((values[0] - values[1]).square().mean().sqrt())
+        self.value_errors.mul_(ERROR_MEMORY).add_(self.value_errors.new_tensor([value_error, 1]))
+
+    @torch.no_grad()
+    def _values(self, states: np.ndarray, goals: np.ndarray) -> Tensor:
+        if self.policy is None or self.value is None:
+            return torch.zeros(1)
+        features = self.policy.encoder(self.as_tensor(states), self.as_tensor(goals))
+        return self.value(features, self.policy.choice(features))
+
+    @property
+    def periods(self) -> np.ndarray:
+        """The period of each state column that wraps round; else 0."""
+        return self.model.circles[1, : self.task.factors.state_width, 0].cpu().numpy()
+
+    def learn_circles(self) -> None:
+        """Find from the replay which observed columns wrap round."""
+        codec, columns = self.task.states, np.flatnonzero(self.task.declared.effects.levels == 0)
+        steps = self.replay.states[:, columns], self.replay.next_states[:, columns]
+        circles = find_circles(*steps, codec.low[columns], codec.high[columns])
+        self.model.circles[:, columns, 0] = torch.tensor(circles, device=self.device)
+
+    def unwrapped(self, steps: Replay) -> Replay:
+        """`steps` with next states that go on past the end of their circle, so that changes are smooth."""
+        if not self.periods.any():
+            return steps
+        changes = steps.next_states - steps.states
+        return replace(
+            steps,
+            targets=steps.targets + np.pad(on_circle(changes, self.periods) - changes, [(0, 0), (0, 2)]),
+        )
+
+    def with_thresholds(self, graph: Graph, barred: np.ndarray | None = None) -> Graph:
+        """Learn the bounds at which episodes end, and make their factors parents of the ending.
+
+        Args:
+            graph: The graph that discovery found. A few endings are too little evidence for it.
+            barred: Which of the model's causes may not be such parents.
+
+        Returns:
+            The graph with those edges.
+        """
+        factors, steps = self.task.factors, self.replay.online()
+        if (ending := factors.outcome[1].name) not in graph.effects:
+            return graph
+        owner, levels = (
+            part[: factors.state_width] for part in (factors.causes.owner, factors.causes.levels)
+        )
+        allowed = np.isin(factors.causes.names, graph.causes) & (True if barred is None else ~barred)
+        thresholds = find_thresholds(steps.next_states, steps.terminated == 1, (levels == 0) & allowed[owner])
+        self.outcomes.thresholds.copy_(torch.tensor(thresholds))
+        parents = np.isin(graph.causes, np.array(factors.causes.names)[owner[np.isfinite(thresholds).any(0)]])
+        return replace(
+            graph,
+            probability=np.maximum(graph.probability, np.outer(parents, np.array(graph.effects) == ending)),
+        )
+
+    def aims(self) -> set[str]:
+        """The factors that the objective reads: the goal's or the reward, and the ending."""
+        factors = self.task.factors
+        if self.reward is not None:
+            return set(self.graph.effects)
+        goal = [] if self.goal is None else factors.effects.owner[self.goal.columns]
+        return {factors.effects.names[owner] for owner in goal} | {factor.name for factor in factors.outcome}
+
+    def can_influence(self) -> bool:
+        """Whether the graph leads from some action to the objective."""
+        return not self.graph.ancestors(self.aims()).isdisjoint(f.name for f in self.task.factors.action)
 
     def learn_goal(self, test: GoalTest | None, ends_episode: bool) -> None:
         """Find from the replay what the task's goals mean, by its `test` if that may be asked."""
@@ -179,12 +333,14 @@ class Knowledge(nn.Module):
         """Make the model, the policy and the value obey `graph`."""
         self.graph, factors = graph, self.task.factors
         self.model.set_graph(graph.over(factors).mask)
-        if self.policy is not None or self.critic is not None:
-            relevant = torch.tensor([self._relevant_to(factor.name) for factor in factors.action])
-            if self.policy is not None:
-                self.policy.reads.copy_(relevant)
-            if self.critic is not None:
-                self.critic.reads[0, :, 0] = relevant.any(0) | graph.has_parents(factors.outcome[1].name)
+        self.outcomes.set_graph(graph.over(factors).mask)
+        if self.policy is not None:
+            if self.goal is not None:
+                self.policy.encoder.weights.copy_(torch.tensor(self.goal.weights, dtype=torch.float64))
+                self.policy.encoder.bias.copy_(torch.tensor(self.goal.bias, dtype=torch.float64))
+            reads = torch.tensor([self._relevant_to(factor.name) for factor in factors.action])
+            # Among continuous factors a rare link, such as a wall between two axes, is easily missed.
+            self.policy.set_reads(reads if self.task.categorical else reads.any(0, keepdim=True))
         self.refresh()
 
     def to_plain(self) -> dict[str, Any]:
@@ -228,9 +384,13 @@ class Knowledge(nn.Module):
         factors, graph = self.task.factors, self.graph
         owners = np.array(factors.effects.names)[factors.effects.owner[: factors.state_width]]
         goal = np.zeros((len(self.task.goal_levels), len(owners))) if self.goal is None else self.goal.weights
-        aims = [set(owners[np.flatnonzero(weights)]) for weights in goal]  # one for each goal column
-        aims += [set(graph.effects)] if self.reward else [{factor.name} for factor in factors.outcome]
+        aims = [
+            set(owners[np.flatnonzero(weights)] if not self.reward else ()) for weights in goal
+        ]  # one for each goal column
+        aims += [set(graph.effects)] if self.reward else [{factor.name for factor in factors.outcome}]
         causes = [found if action in (found := graph.ancestors(aim)) else set() for aim in aims]
+        if any(causes):  # whatever ends an episode bears on every action that matters
+            causes.append(graph.ancestors([factors.outcome[1].name]))
         return [*np.isin(owners, list(set().union(*causes))).tolist(), *map(bool, causes[: len(goal)])]
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, repeat
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ import torch
 from torch import Generator, Tensor
 
 from grader.control.goal_seeking import GoalSimulator
+from grader.control.imagination import Imagination
+from grader.control.knowledge import Knowledge
 from grader.control.planning import Planning
 from grader.control.simulators import Simulator
 from grader.core.action_masks import nearest_allowed, obey
 from grader.core.errors import InputError
 from grader.models.masks import MaskModel
-from grader.models.policy import Policy
 from grader.planners.problem import Actions, Plan, Problem, Step
 
 ROWS_IN_A_BATCH = 2**14
@@ -32,6 +34,7 @@ class Situation:
     elapsed: int = 0
     plan: Tensor | None = field(default=None, repr=False)
     planned_at: int = 0
+    prefers_policy: bool = False  # the plan did not beat it
     expected: tuple[int, np.ndarray] | None = field(default=None, repr=False)  # a step, and the state at it
 
     @property
@@ -52,16 +55,35 @@ def masks_of(situations: Sequence[Situation], device: torch.device) -> Tensor | 
     )
 
 
+@torch.no_grad()
+def policy_actions(
+    known: Knowledge, situations: Sequence[Situation], generator: Generator | None = None
+) -> Tensor:
+    """The likeliest allowed action of the policy of `known` in `situations`, or draws from a `generator`."""
+    policy, dtype = known.policy, known.cached("dtype", lambda: known.model.dtype)
+    assert policy is not None
+    rows = (
+        np.array([situation.state for situation in situations]),
+        np.array([situation.goal for situation in situations]),
+    )
+    features = policy.encoder(*(torch.tensor(part, dtype=dtype, device=known.device) for part in rows))
+    return policy.act(policy.choice(features, masks_of(situations, known.device)), generator)
+
+
 @dataclass
 class Controller:
+    """Chooses actions by planning.
+
+    A plan is followed while it comes true, and only if it beats the policy.
+    """
+
     simulator: Simulator
     planning: Planning
     actions: Actions
     generator: Generator
     tolerance: np.ndarray | None  # how far each state column may drift from its forecast; None for any way
-    policy: Policy | None = None
-    proposals: int = 0
     masks: MaskModel | None = None
+    guide: Imagination | None = None  # the policy and the value, where they serve the simulator's objective
 
     @torch.inference_mode()
     def __call__(self, situations: Sequence[Situation]) -> np.ndarray:
@@ -79,6 +101,9 @@ class Controller:
             for first in range(0, len(group), size):
                 self._replan(group[first : first + size])
         actions = torch.stack([s.remaining[0] for s in situations])
+        if self.guide is not None and any(preferred := [s.prefers_policy for s in situations]):
+            own = policy_actions(self.guide.known, situations)
+            actions = own.where(torch.tensor(preferred, device=own.device)[:, None], actions)
         if (allowed := masks_of(situations, self.simulator.device)) is not None:
             actions = nearest_allowed(actions, allowed, list(self.actions.levels))
         if self.planning.commit > 1 and self.tolerance is not None:
@@ -97,6 +122,14 @@ class Controller:
         horizon = min(settings.horizon, max(steps_left, default=settings.horizon))
         ends = states.new_tensor(steps_left) if min(steps_left, default=horizon) < horizon else None
         start, step = simulator.begin(states, goals)
+
+        def tail(state: Tensor) -> Tensor:
+            assert self.guide is not None
+            values = self.guide.value(
+                state[..., : simulator.width].flatten(0, 1), goals.repeat_interleave(state.shape[1], 0)
+            )
+            return simulator.terminal_value(state, values.view(state.shape[:2]))
+
         return Problem(
             start,
             self._within_masks(step, states, allowed),
@@ -106,14 +139,18 @@ class Controller:
             ends,
             simulator.ceiling,
             simulator.identify,
-            simulator.tail,
+            tail if simulator.valued and max(steps_left, default=inf) > horizon else None,
         )
 
-    def solve(self, problem: Problem, goals: Tensor, guesses: Tensor | None = None) -> Plan:
-        """With no earlier plan to refine, a planner that takes guesses gets the policy's."""
-        if guesses is None and self.policy and self.proposals and self.planning.planner.refines:
-            guesses = self._propose(self.policy, problem, goals)
-        return _checked(self.planning.planner(problem, self.generator, guesses), problem)
+    def solve(self, problem: Problem, goals: Tensor, earlier: Tensor | None = None) -> Plan:
+        """Plan for `problem` and its `goals`, from any `earlier` plans and the policy's proposals."""
+        guesses = [] if earlier is None else [earlier]
+        if self.guide and self.guide.known.config.policy.proposals and self.planning.planner.refines:
+            guesses.append(self._propose(self.guide, problem, goals))
+        return _checked(
+            self.planning.planner(problem, self.generator, torch.cat(guesses, 2) if guesses else None),
+            problem,
+        )
 
     def _within_masks(
         self, step: Callable[[Tensor, Tensor], Step], starts: Tensor, allowed: Tensor | None
@@ -139,7 +176,7 @@ class Controller:
             action = situation.remaining[0].cpu().numpy()
             if (obey(action, situation.mask, np.array(self.actions.levels)) != action).any():
                 return None
-        if self.tolerance is None:
+        if self.tolerance is None or situation.prefers_policy:
             return situation.state
         step, expected = situation.expected or (-1, situation.state)
         agrees = step == situation.elapsed and (np.abs(situation.state - expected) <= self.tolerance).all()
@@ -166,7 +203,7 @@ class Controller:
         return [situation for situation in situations if situation not in working]
 
     def _refines(self, situation: Situation) -> bool:
-        return self.planning.planner.refines and len(situation.remaining) > 0
+        return self.planning.planner.refines and len(situation.remaining) > 0 and not situation.prefers_policy
 
     def _replan(self, situations: list[Situation]) -> None:
         problem, goals = self._pose(situations)
@@ -174,8 +211,18 @@ class Controller:
         if self._refines(situations[0]):
             guesses = torch.stack([_held(s.remaining, problem.horizon) for s in situations], 1)[:, :, None]
         plan = self.solve(problem, goals, guesses)
-        for situation, actions, length in zip(situations, plan.actions, plan.length.tolist(), strict=True):
-            situation.plan, situation.planned_at = actions[:length], situation.elapsed
+        wins = [True] * len(situations)
+        if self.guide is not None and self.planning.checked:
+            states = problem.start[:, : self.simulator.width]
+            wins = self.guide.prefers_plans(states, goals, plan.actions, self.generator).tolist()
+        for situation, actions, length, won in zip(
+            situations, plan.actions, plan.length.tolist(), wins, strict=True
+        ):
+            situation.plan, situation.planned_at, situation.prefers_policy = (
+                actions[:length],
+                situation.elapsed,
+                not won,
+            )
 
     def _pose(self, situations: list[Situation]) -> tuple[Problem, Tensor]:
         states, goals = (
@@ -192,14 +239,15 @@ class Controller:
             return []
         return [s.time_limit - s.elapsed % s.time_limit for s in situations if s.time_limit]
 
-    def _propose(self, policy: Policy, problem: Problem, goals: Tensor) -> Tensor:
+    def _propose(self, guide: Imagination, problem: Problem, goals: Tensor) -> Tensor:
         """Roll the policy out in the model. The first proposal is its likeliest, the rest ever noisier."""
-        state = problem.start[:, None].expand(-1, self.proposals, -1)
-        goals, choose, plans = goals[:, None].expand(-1, self.proposals, -1), policy.bind(), []
-        heat = torch.linspace(0, 1, self.proposals, device=state.device).repeat(len(state))
+        policy, count, plans = guide.known.policy, guide.known.config.policy.proposals, []
+        assert policy is not None
+        state, goals = problem.start[:, None].expand(-1, count, -1), goals.repeat_interleave(count, 0)
+        heat = torch.linspace(0, 1, count, device=state.device).repeat(len(state))[:, None]
         for _ in range(problem.horizon):
-            situations = torch.cat([state[..., : self.simulator.width], goals], -1).flatten(0, 1).T
-            action = policy.draw(choose(situations), self.generator, heat).T.unflatten(0, state.shape[:2])
+            _, choice = guide.choice(state[..., : self.simulator.width].flatten(0, 1), goals)
+            action = policy.act(choice, self.generator, heat).unflatten(0, state.shape[:2])
             state = problem.step(state, action).state
             plans.append(action.nan_to_num())
         return torch.stack(plans)

@@ -10,6 +10,7 @@ from grader.core.task import Task
 from grader.planners import Planner
 
 MAX_SEARCH_ACTIONS = 4096
+TO_A_VALUE = {"samples": 64, "iterations": 2}  # a short plan from the policy's proposals needs little search
 
 
 @dataclass(frozen=True)
@@ -21,23 +22,35 @@ class Planning:
         horizon: The steps in a plan.
         commit: The most steps for which a plan is followed.
         discount: The weight of each later step.
+        checked: Whether a plan must beat the policy on particles. A user's own planner acts as it is.
     """
 
     planner: Planner
     horizon: int
     commit: int
     discount: float
+    checked: bool
 
     @classmethod
-    def choose(cls, settings: PlannerSettings, task: Task) -> Self:
-        """Build the planner of `settings`, and fill in from `task` whatever they leave open."""
+    def choose(cls, settings: PlannerSettings, task: Task, valued: bool = False) -> Self:
+        """Build a planner.
+
+        Args:
+            settings: Name it, and fix whatever they do not leave open.
+            task: Decides the rest.
+            valued: Whether its plans end on a learned value, and so can be short.
+
+        Returns:
+            The planner, and how it is used.
+        """
         few_actions = 0 < task.actions.levels.prod(dtype=float) <= MAX_SEARCH_ACTIONS
         name = settings.name or ("search" if task.categorical and few_actions else "cem")
+        checked = valued and name in ("cem", "mppi")
         sizes = settings.model_dump(include={"samples", "iterations"}, exclude_none=True)
-        planner = PLANNERS.build(name, settings.options, **sizes)
+        planner = PLANNERS.build(name, settings.options, **(TO_A_VALUE if checked else {}) | sizes)
         if planner.exhaustive and not few_actions:
             raise InputError(f"{name} needs at most {MAX_SEARCH_ACTIONS:,} categorical actions; use cem")
-        furthest = 100 if planner.exhaustive else 20 if settings.value and task.goals is None else 30
+        furthest = 100 if planner.exhaustive else 4 if valued else 30
         horizon = settings.horizon or min(task.time_limit or furthest, furthest)
-        commit = settings.commit or (horizon if planner.exhaustive else max(1, horizon // 5))
-        return cls(planner, horizon, commit, settings.discount)
+        commit = settings.commit or (horizon if planner.exhaustive else max(1, round(horizon / 5)))
+        return cls(planner, horizon, commit, settings.discount, checked and settings.particles > 0)

@@ -8,16 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from grader.control.rewards import RewardFunction, ask_reward
+from grader.control.knowledge import Knowledge
+from grader.control.objective import Objective
 from grader.core.errors import InputError
-from grader.core.graph import Graph
-from grader.core.task import Task
-from grader.models.critic import Critic
 from grader.models.dynamics import Dynamics, Forecast
-from grader.models.world import WorldModel
 from grader.planners.problem import Step
-
-UNKNOWN_HAZARD = 0.1  # the chance of ending, for each step outside the known range
 
 
 class ImaginedSteps(NamedTuple):
@@ -53,14 +48,6 @@ class Curiosity(NamedTuple):
     prepare: Callable[[Tensor, bool], Callable[[ImaginedSteps], Tensor]]
 
 
-def _steady_survival(model: WorldModel) -> Tensor:
-    """Where endings have no causes, one forecast serves every step."""
-    factors = model.factors
-    ending = Dynamics(model, [len(factors.effects.names) - 1], watched=[factors.state_width + 1])
-    anything, ended = model.mask.new_zeros(len(factors.causes.levels), 1), ending.columns.new_ones(1, 1)
-    return 1 - ending(anything, ended).hit[0]
-
-
 class Simulator:
     """Simulates only the factors that can affect the objective, which the graph names.
 
@@ -70,40 +57,37 @@ class Simulator:
     ceiling = inf
     roams = False  # whether it explores all factors even once some action is known to matter
     tabulates = True
-    tail: Callable[[Tensor], Tensor] | None = None
 
     def __init__(
         self,
-        model: WorldModel,
-        graph: Graph,
+        known: Knowledge,
         targets: Iterable[str],
         watched: list[int],
         curiosity: Curiosity | None,
+        valued: bool = False,
     ) -> None:
-        factors, visited = model.factors, curiosity.visited if curiosity else None
-        self.width, self.device, self.dtype = factors.state_width, model.mask.device, model.dtype
-        ending = factors.outcome[1].name
-        self.ends_vary, self.steady_survival = graph.has_parents(ending), None
-        if ending in graph.effects and not self.ends_vary:
-            self.steady_survival = _steady_survival(model)
-        relevant = graph.ancestors([*targets, *[ending] * self.ends_vary])
+        model, graph, factors = known.model, known.graph, known.task.factors
+        self.width, self.device, self.dtype = factors.state_width, known.device, model.dtype
+        self.objective, self.valued, visited = (
+            Objective(known),
+            valued,
+            curiosity.visited if curiosity else None,
+        )
+        self.may_end = graph.has_parents(factors.outcome[1].name)  # a constant hazard changes no choice
+        relevant = graph.ancestors([*targets, factors.outcome[1].name])
         if visited is not None and (self.roams or relevant.isdisjoint(f.name for f in factors.action)):
             relevant = set(graph.effects)  # what helps may not be known yet, so any novelty counts
-        relevant -= set() if self.ends_vary else {ending}
-        effects = [i for i, name in enumerate(factors.effects.names) if name in relevant]
-        watched = watched + [self.width + 1] * self.ends_vary
-        self.dynamics = Dynamics(model, effects, watched, visited, self.tabulates)
-        self.ending = torch.ones(int(self.ends_vary), 1, dtype=torch.long, device=self.device)
-        self.columns = self.dynamics.columns[self.dynamics.columns < self.width]
+        effects = [i for i in known.effects if factors.state[i].name in relevant] or known.effects[:1]
+        # Where the others will check its plans, one member searches.
+        member = 0 if valued and not curiosity and known.planning.checked else None
+        self.dynamics = Dynamics(model, effects, watched, visited, self.tabulates, member)
+        self.columns = self.dynamics.columns
         # Where each column of the next state lies, in the forecast followed by the present state.
-        self.places = places = {column: at for at, column in enumerate(self.dynamics.columns.tolist())}
+        places = {column: at for at, column in enumerate(self.dynamics.columns.tolist())}
         sources = [places.get(column, len(places) + column) for column in range(self.width)]
         self.sources = self.columns.new_tensor(sources)
         self.in_order = list(places)[: self.width] == list(range(self.width))
         self.categorical = bool(factors.effects.levels[self.columns.tolist()].all())
-        self.ranged = self.columns.new_tensor(
-            [c for c in self.columns.tolist() if not factors.effects.levels[c]]
-        )
         self._bonus = curiosity.prepare(self.columns, self.dynamics.tabulated) if curiosity else None
 
     def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
@@ -116,17 +100,21 @@ class Simulator:
     def identify(self, state: Tensor) -> Tensor:
         return state
 
+    def terminal_value(self, states: Tensor, values: Tensor) -> Tensor:
+        """What planner `states` at the horizon are worth, given the policy's `values` of them."""
+        return values
+
     def likeliest(self, states: Tensor, actions: Tensor) -> np.ndarray:
-        """The next state for each of [rows, columns]."""
-        aims = states.new_zeros(len(self.dynamics.watched), len(states), dtype=torch.long)
-        return self.advance(states.T, actions.T, aims)[0].T.cpu().numpy()
+        """The next state for each of [rows, columns] of `states` and `actions`."""
+        return self.advance(states.T, actions.T)[0].T.cpu().numpy()
 
     def advance(self, state: Tensor, action: Tensor, aims: Tensor | None = None) -> tuple[Tensor, Forecast]:
-        """One step on [columns, rows]: the next state and the forecast. `aims` end with `ending`."""
-        inputs = torch.cat([state, action])
-        forecast = self.dynamics(inputs, self.ending.expand(-1, inputs.shape[1]) if aims is None else aims)
+        """One step from [columns, rows] of `state` and `action`: the next state and the forecast."""
+        if aims is None:
+            aims = state.new_zeros(len(self.dynamics.watched), state.shape[1], dtype=torch.long)
+        forecast = self.dynamics(torch.cat([state, action]), aims)
         if self.in_order:
-            after = forecast.values[: self.width]
+            after = forecast.values.to(state)
         else:
             after = torch.cat([forecast.values, state]).index_select(0, self.sources)
         return after, forecast
@@ -144,10 +132,14 @@ class Simulator:
             )
         return bonus
 
-    def survival(self, forecast: Forecast) -> Tensor | None:
-        if self.steady_survival is not None:
-            return self.steady_survival.expand(forecast.values.shape[1])
-        return 1 - forecast.hit[-1] if self.ends_vary else None
+    def outcome(self, state: Tensor, action: Tensor, after: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The expected reward of each step from `state` by `action` to `after`, and its survival."""
+        rewards, chance = self.objective.predict(state.T, action.T, after.T)
+        return rewards[:, 0].lerp(rewards[:, 1], chance), 1 - chance if self.may_end else None
+
+    def survival(self, state: Tensor, action: Tensor, after: Tensor) -> Tensor | None:
+        """The second result of `outcome` alone."""
+        return 1 - self.objective.known.outcomes(state.T, action.T, after.T)[1] if self.may_end else None
 
     def step_of(self, shape: torch.Size, state: Tensor, reward: Tensor, survival: Tensor | None) -> Step:
         return Step(
@@ -162,46 +154,16 @@ class RewardSimulator(Simulator):
 
     roams = True
 
-    def __init__(
-        self,
-        task: Task,
-        model: WorldModel,
-        graph: Graph,
-        reward: RewardFunction | None,
-        critic: Critic | None = None,
-        curiosity: Curiosity | None = None,
-        living: float = 0.0,
-    ) -> None:
-        # Where an ending is a loss, one may lie just past the range that episodes are known to survive, in
-        # any factor. Endings are too few to learn that in time, so plans keep inside it unless exploring.
-        ends = graph.has_parents(task.factors.outcome[1].name)
-        wary = ends and curiosity is None and critic is not None and bool(critic.bounds[0] >= 0)
-        names = [factor.name for factor in task.declared.state if reward or wary]
-        names += [] if reward else [task.factors.outcome[0].name]
-        super().__init__(model, graph, names, [], curiosity)
-        self.task, self.reward, self.living = task, reward, living
+    def __init__(self, known: Knowledge, curiosity: Curiosity | None = None, valued: bool = False) -> None:
+        super().__init__(known, known.aims(), [], curiosity, valued)
         # The bonus is in units of a usual reward.
-        unit = float(model.scale[0, self.width] + model.shift[0, self.width].abs().float()) or 1.0
+        unit = float(known.model.scale[0, self.width] + known.model.shift[0, self.width].abs()) or 1.0
         self.bonus_weight = curiosity.weight * unit if curiosity else 0.0
-        self.extent = critic.extent.to(self.dtype).unbind() if critic is not None and wary else None
-        if critic is not None:
-            with torch.no_grad():
-                logits = critic.bind()
-            self.tail = lambda state: critic.value(logits(state.flatten(0, 1).T)).view(state.shape[:2])
 
     def step(self, state: Tensor, action: Tensor) -> Step:
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
         after, forecast = self.advance(state, action)
-        if self.reward is None:
-            reward = forecast.values[self.places[self.width]]
-        else:
-            reward = ask_reward(self.task, self.reward, state, action, after)
-        if self.living:
-            reward = reward + self.living
+        reward, survival = self.outcome(state, action, after)
         if self.bonus_weight:
             reward = reward + self.bonus_weight * self.bonus(state, action, after, forecast)
-        survival = self.survival(forecast)
-        if self.extent is not None and survival is not None:
-            outside = (after.clamp(*self.extent) != after).index_select(0, self.ranged).any(0)
-            survival = survival * (1 - UNKNOWN_HAZARD * outside)
         return self.step_of(shape, after, reward, survival)

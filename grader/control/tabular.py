@@ -6,13 +6,10 @@ from math import prod
 import torch
 from torch import Tensor
 
-from grader.control.rewards import RewardFunction, ask_reward
+from grader.control.knowledge import Knowledge
 from grader.control.simulators import Curiosity, RewardSimulator
-from grader.core.graph import Graph
 from grader.core.task import Task
-from grader.models.masks import MaskModel
 from grader.models.predictor import MaskedPredictor
-from grader.models.world import WorldModel
 from grader.planners.problem import Step
 
 MAX_TRANSITIONS = 2**22  # states x actions x states
@@ -21,6 +18,7 @@ MOST_SWEEPS = 500
 
 
 def is_small(task: Task) -> bool:
+    """Whether all transitions of `task` can be listed."""
     return (
         0
         < prod(task.declared.effects.levels.tolist()) * prod(task.declared.causes.levels.tolist())
@@ -32,48 +30,42 @@ class TabularSimulator(RewardSimulator):
     """One step pays an action's whole value. Unlike a search of likeliest steps, it weighs all outcomes."""
 
     @torch.no_grad()
-    def __init__(
-        self,
-        task: Task,
-        model: WorldModel,
-        graph: Graph,
-        given: RewardFunction | None,
-        discount: float,
-        curiosity: Curiosity | None,
-        living: float,
-        masks: MaskModel | None,
-    ) -> None:
-        super().__init__(task, model, graph, given, None, curiosity, living)
-        levels = task.declared.causes.levels.tolist()
-        self.strides = model.mask.new_tensor([prod(levels[i + 1 :]) for i in range(len(levels))])
-        inputs = torch.cartesian_prod(*(torch.arange(count, device=self.device) for count in levels)).float()
-        states = prod(levels[: self.width])
-        after, reward, survival = super().step(inputs[None, :, : self.width], inputs[None, :, self.width :])
+    def __init__(self, known: Knowledge, curiosity: Curiosity | None) -> None:
+        super().__init__(known, curiosity)
+        task, levels = known.task, known.task.declared.causes.levels.tolist()
+        # Looking further than an episode lasts would make a penalised ending seem a way to save costs.
+        discount = min(known.config.planner.discount, 1 - 1 / max(2, task.time_limit or torch.inf))
+        self.strides = known.model.mask.new_tensor([prod(levels[i + 1 :]) for i in range(len(levels))])
+        axes = (torch.arange(count, device=self.device) for count in levels)
+        inputs = torch.cartesian_prod(*axes).to(self.dtype)
+        states, actions = inputs.tensor_split([self.width], 1)
+        each_state = states[:: len(inputs) // prod(levels[: self.width])]
 
-        predictor = MaskedPredictor(model, range(len(task.declared.state)))
+        predictor = MaskedPredictor(known.model, range(len(task.declared.state)))
         categories = predictor.bind()(inputs.T).categories
         assert categories is not None
         chances = categories.chances()
         chances = chances * (chances >= UNLIKELY * chances.amax(1, keepdim=True))
-        each_state = inputs[:: len(inputs) // states].long()
-        moves = torch.ones(states, len(inputs), device=self.device)
-        for column, column_chances in zip(predictor.columns.tolist(), chances, strict=True):
-            moves *= column_chances[each_state[:, column]]
-        if given is not None:  # what the likeliest outcome pays gives way to the mean over all of them
-            state, action = inputs.T.tensor_split([self.width])
-            outcomes = each_state.T[: self.width].float().repeat_interleave(len(inputs), 1)
-            paid = ask_reward(task, given, state.repeat(1, states), action.repeat(1, states), outcomes)
-            likeliest = ask_reward(task, given, state, action, after[0].T)
-            reward = reward - likeliest + (paid.view_as(moves) * moves).sum(0) / moves.sum(0)
-        moves *= discount * (1 if survival is None else survival) / moves.sum(0)
+        moves = torch.ones(len(each_state), len(inputs), device=self.device)
+        for column, own in zip(predictor.columns.tolist(), chances, strict=True):
+            moves *= own[each_state[:, column].long()]
+        moves /= moves.sum(0)
 
-        barred = torch.zeros_like(reward[0])
-        if masks is not None:
-            state, action = inputs.tensor_split([self.width], 1)
-            barred[(masks.correct(state, action) != action).any(1)] = -torch.inf
-        self.values = reward[0]
-        for _ in range(min(MOST_SWEEPS, round(3 / (1 - discount)))):
-            self.values = reward[0] + (self.values + barred).view(states, -1).amax(1) @ moves
+        rewards = torch.zeros(len(inputs), device=self.device)
+        for pairs in moves.nonzero().split(2**14):
+            after, step = pairs.T
+            paid, survival = self.outcome(states[step].T, actions[step].T, each_state[after].T)
+            rewards.index_add_(0, step, moves[after, step] * paid)
+            moves[after, step] *= discount * (1 if survival is None else survival)
+        if self.bonus_weight:
+            rewards += self.bonus_weight * self.bonus(states.T, actions.T, *self.advance(states.T, actions.T))
+
+        barred = torch.zeros_like(rewards)
+        if known.masks is not None:
+            barred[(known.masks.correct(states, actions) != actions).any(1)] = -torch.inf
+        self.values = rewards
+        for _ in range(min(MOST_SWEEPS, round(5 / (1 - discount)))):
+            self.values = rewards + (self.values + barred).view(len(each_state), -1).amax(1) @ moves
 
     def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
         def step(state: Tensor, action: Tensor) -> Step:

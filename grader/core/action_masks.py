@@ -10,22 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from grader.core.codec import Codec
 from grader.core.errors import InputError
 
 
-def read_mask(mask: Any, levels: np.ndarray) -> np.ndarray | None:
+def read_mask(mask: Any, actions: Codec) -> np.ndarray | None:
     """Flatten a mask as an environment gives it.
 
     Args:
         mask: One array, or an array for each action column in a tuple or a dict. None allows everything.
-        levels: The number of values of each action column; 0 for a continuous one.
+        actions: The codec of the action space.
 
     Returns:
         A Boolean for each value of each categorical column, or None.
     """
-    if mask is None or not levels.any():
+    if mask is None or not (levels := actions.levels).any():
         return None
-    row = np.concatenate(_arrays(mask)) != 0
+    row = np.concatenate(_arrays(mask, actions.tree)) != 0
     if len(row) != levels.sum():
         raise InputError(
             f"the action mask has {len(row)} entries, but should have {levels.sum()}: "
@@ -75,8 +76,18 @@ def obey(action: np.ndarray, mask: np.ndarray | None, levels: np.ndarray) -> np.
     return nearest_allowed(torch.tensor(action), torch.tensor(mask), levels.tolist()).numpy()
 
 
-def _arrays(mask: Any) -> list[np.ndarray]:
-    parts = list(mask.values()) if isinstance(mask, dict) else mask
-    if isinstance(parts, list | tuple):
-        return [array for part in parts if part is not None for array in _arrays(part)]
+def _arrays(mask: Any, tree: Any = None) -> list[np.ndarray]:
+    """The parts of a mask in the order of the action space's `tree`, whatever order a dict has."""
+    if isinstance(mask, dict):
+        if not isinstance(tree, dict) or mask.keys() - tree.keys():
+            raise InputError(f"the action mask has the keys {list(mask)}, which the action space lacks")
+        return [array for key in tree if mask.get(key) is not None for array in _arrays(mask[key], tree[key])]
+    if isinstance(mask, list | tuple):
+        branches = tree if isinstance(tree, tuple) and len(tree) == len(mask) else [None] * len(mask)
+        return [
+            a
+            for part, own in zip(mask, branches, strict=True)
+            if part is not None
+            for a in _arrays(part, own)
+        ]
     return [np.ravel(mask)]

@@ -140,6 +140,17 @@ class Graph:
                 return found
             found |= more
 
+    def effects_among(self, factors: Factors) -> list[int]:
+        """Find this graph's effects among a larger set.
+
+        Args:
+            factors: The larger set.
+
+        Returns:
+            Their indices among the effects of `factors`.
+        """
+        return [index for index, name in enumerate(factors.effects.names) if name in self.effects]
+
     def has_parents(self, effect: str) -> bool:
         """Tell whether a factor depends on anything but its own past.
 

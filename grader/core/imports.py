@@ -28,7 +28,9 @@ def import_named(path: str) -> Any:
 
 def name_of(function: Any) -> str | None:
     """The `module:name` of `function`, as `import_named` takes it. None gives None."""
-    return function and f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
+    if function is None or hasattr(function, "__qualname__"):
+        return function and f"{function.__module__}:{function.__qualname__}"
+    return f"<{describe_function(function)}>"  # a partial or an object, which no path leads back to
 
 
 def import_function(path: str) -> Callable[..., Any]:
@@ -48,7 +50,8 @@ def describe_function(function: Any) -> str:
     if code is not None and function.__name__ == "<lambda>":
         parts += [*code.co_names, *code.co_consts]
     shown = ", ".join(repr(part) for part in parts if isinstance(part, str | int | float))
-    return f"{name_of(getattr(function, 'func', function))}({shown})"
+    inner = getattr(function, "func", function)
+    return f"{inner.__module__}:{getattr(inner, '__qualname__', type(inner).__name__)}({shown})"
 
 
 @contextmanager

@@ -95,7 +95,12 @@ class PluginPoint:
             inspect.signature(kind).bind(*arguments, **keywords)
         except TypeError as error:
             raise InputError(f"{self.key} {name}: {error}; see {section}.options") from None
-        return kind(*arguments, **keywords)
+        try:
+            return kind(*arguments, **keywords)
+        except TypeError as error:  # it passed an option on to a base that does not take it
+            for option in options.keys() - named if "unexpected keyword" in str(error) else ():
+                raise unknown(f"{section}.options key for {name}", option, named) from None
+            raise
 
     def _checked(self, name: str, found: Any) -> type:
         if not (isinstance(found, type) and issubclass(found, import_named(self.base))):

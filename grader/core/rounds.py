@@ -17,9 +17,10 @@ class Schedule:
         steps: Environment steps.
         rounds: Turns of collecting, updating the graph and updating the networks.
         envs: Training environments, all ranks together.
-        updates: Gradient steps.
+        updates: Gradient steps of the world model.
         episodes: Episodes of the final evaluation, for each phase.
         points: Earlier evaluations.
+        policy_updates: Gradient steps of the policy and the value.
     """
 
     steps: int
@@ -28,6 +29,7 @@ class Schedule:
     updates: int
     episodes: int
     points: int
+    policy_updates: int
 
     @property
     def last_graph_round(self) -> int:
@@ -74,6 +76,12 @@ class Round:
         rounds, extra = self.schedule.rounds, self.schedule.updates // 10
         even = self.schedule.updates - extra
         return even * (self.index + 1) // rounds - even * self.index // rounds + self.is_last * extra
+
+    @property
+    def policy_updates(self) -> int:
+        """Its gradient steps of the policy and the value."""
+        total, rounds = self.schedule.policy_updates, self.schedule.rounds
+        return total * (self.index + 1) // rounds - total * self.index // rounds
 
     def rate_scale(self, update: int) -> float:
         """The learning rate's multiplier at an `update`.

@@ -15,3 +15,13 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Adam's moments for unused weights decay into denormal numbers, on which a processor is very slow."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -62,16 +62,22 @@ def find_outlying_rewards(inputs: np.ndarray, rewards: np.ndarray, ended: np.nda
     found = np.abs(rewards) > TOO_LARGE
     for group in (ended, ~ended):
         rows = np.flatnonzero(group & ~np.isnan(rewards))
-        if len(rows) >= FEWEST_ROWS and (far := beyond_gap(rewards[rows])).any():
-            found[rows[far]] |= not _explained(far, inputs[rows])
+        if len(rows) < FEWEST_ROWS:
+            continue
+        far = beyond_gap(rewards[rows])
+        if not far.any():  # a constant reward gives no scale, but no task pays a million times as much
+            far = beyond_gap(rewards[rows], 1e6 / GAP * max(1, abs(np.median(rewards[rows]))))
+        while far.any() and _explained(far, inputs[rows]):  # a real bonus must not shield a fault beyond it
+            far = beyond_gap(rewards[rows], np.abs(rewards[rows][far] - np.median(rewards[rows])).min())
+        found[rows[far]] = True
     return found
 
 
-def beyond_gap(values: np.ndarray) -> np.ndarray:
-    """A Boolean for each of `values`, which marks the few that a wide gap separates from the rest."""
+def beyond_gap(values: np.ndarray, ordinary: float = 0.0) -> np.ndarray:
+    """Mark the few `values` that a wide gap parts from the rest and from an `ordinary` distance."""
     distances = np.abs(values - np.median(values))
     count = min(len(values) - 1, max(4, int(MOST_SHARE * len(values))))
-    furthest = np.sort(np.partition(distances, -count - 1)[-count - 1 :])
+    furthest = np.sort(np.partition(distances, -count - 1)[-count - 1 :]).clip(min=ordinary)
     gaps = np.flatnonzero((furthest[1:] > GAP * furthest[:-1]) & (furthest[:-1] > AT_REST))
     return distances > (furthest[gaps[0]] if len(gaps) else np.inf)
 

@@ -26,11 +26,13 @@ class Discovery:
         gives_evidence: Set this to answer with log Bayes factors in nats, in place of probabilities. The
             setting `discovery.prior` then turns them into probabilities.
         max_columns: Data with more state and action columns than this is refused. None means no limit.
+        reads_sceptical: Whether its answer depends on the setting `discovery.sceptical`.
         needs_few_rows: Whether it is so slow that exploring should choose `explore.rows` rows for it.
     """
 
     gives_evidence: bool = False
     max_columns: int | None = None
+    reads_sceptical: bool = False
     needs_few_rows: bool = False
 
     def find_parents(self, data: DiscoveryData, effect: Effect) -> np.ndarray:

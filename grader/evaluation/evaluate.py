@@ -9,7 +9,6 @@ from typing import Any
 
 from grader.agent import Agent
 from grader.config import splits_of
-from grader.control.planning import Planning
 from grader.control.rewards import RewardFunction
 from grader.core.errors import InputError, unknown
 from grader.core.imports import import_function, nothing_from
@@ -87,5 +86,5 @@ def _copy_of(agent: Agent, settings: Mapping[str, Any]) -> Agent:
     """It shares the networks, and has an aim and a planner of its own."""
     agent = copy(agent)
     agent.config = replan(agent.config, settings)
-    agent.planning = Planning.choose(agent.config.planner, agent.task)
+    agent.planning  # noqa: B018  # a planner that cannot be built is reported at once
     return agent

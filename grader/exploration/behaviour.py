@@ -1,6 +1,6 @@
 """What every way of collecting training steps has in common."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +17,7 @@ from grader.core.streams import global_streams
 from grader.data.experience import Experience
 from grader.data.replay import Replay
 from grader.exploration.bonus import Bonus, BonusContext
+from grader.rollout.episodes import Episode
 
 
 class Mixture(NamedTuple):
@@ -27,12 +28,14 @@ class Mixture(NamedTuple):
         random: Chooses the others.
         random_share: How many are random.
         controller: The planner behind `purposeful`, if the policy is to learn from more of its plans.
+        is_stuck: Says whether an episode should be restarted.
     """
 
     purposeful: Chooser
     random: Chooser
     random_share: float
     controller: Controller | None = None
+    is_stuck: Callable[[Episode], bool] | None = None
 
 
 class Behaviour:

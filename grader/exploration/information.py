@@ -104,7 +104,7 @@ class InformationModel:
         """CDL's reward for each of `rows`, from -1 to 1: how much likelier it is without the graph."""
         dense, causal = (
             predictor.bind()(rows[0]).log_likelihood(predictor.observed(rows[1])).mean((0, 1))
-            for predictor in (self._predictor(), self.agent.predictor())
+            for predictor in (MaskedPredictor(self.model, self.agent.effects), self.agent.predictor())
         )
         return (dense - causal).tanh()
 
@@ -124,4 +124,4 @@ class InformationModel:
         )
 
     def _predictor(self) -> MaskedPredictor:
-        return MaskedPredictor(self.model, self.agent.effects)
+        return MaskedPredictor(self.model, self.agent.graph.effects_among(self.agent.task.factors))

@@ -14,6 +14,7 @@ Rows = tuple[Tensor, Tensor]  # inputs and targets, each [columns, rows]
 
 def columns_of(agent: Agent, steps: Replay) -> Rows:
     """The inputs and the targets of `steps`, as tensors for the model of `agent`."""
+    steps = agent.unwrapped(steps)
     return agent.as_tensor(steps.inputs.T), agent.as_tensor(steps.targets.T)
 
 

@@ -34,12 +34,14 @@ class BonusSimulator(Simulator):
 
     def __init__(self, agent: Agent, curiosity: Curiosity) -> None:
         self.tabulates = agent.model.members == 1  # a table would hide an ensemble's disagreement
-        super().__init__(agent.model, agent.graph, agent.graph.effects, [], curiosity)
+        super().__init__(agent, agent.graph.effects, [], curiosity)
 
     def step(self, state: Tensor, action: Tensor) -> Step:
         shape, state, action = state.shape[:2], state.flatten(0, 1).T, action.flatten(0, 1).T
         after, forecast = self.advance(state, action)
-        return self.step_of(shape, after, self.bonus(state, action, after, forecast), self.survival(forecast))
+        return self.step_of(
+            shape, after, self.bonus(state, action, after, forecast), self.survival(state, action, after)
+        )
 
 
 class TaskFreeBehaviour(Behaviour):

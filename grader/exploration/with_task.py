@@ -1,20 +1,24 @@
-"""How `grader train` acts: it plans for the task with an exploration bonus, and sometimes acts at random."""
+"""How `grader train` acts: by drawing from the policy, or by planning with an exploration bonus."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import Generator
 
-from grader.control.choosers import controller_for, random_chooser, simulator_for
-from grader.control.mpc import Chooser, Controller
+from grader.control.choosers import controller_for, policy_chooser, random_chooser, simulator_for
+from grader.control.mpc import Chooser, Controller, Situation
+from grader.control.objective import Objective
 from grader.control.planning import Planning
 from grader.core.rounds import Round
 from grader.core.seeds import derive
 from grader.data.replay import Replay
 from grader.exploration.behaviour import Behaviour, Mixture
+from grader.rollout.episodes import Episode
 
 ENOUGH_SUCCESSES = 10
+MOVING_ON = 0.3  # the chance, for each step at a goal, of going on to another
 
 
 class TaskBehaviour(Behaviour):
@@ -31,6 +35,9 @@ class TaskBehaviour(Behaviour):
             return Mixture(random, random, 1)
         if self.repeats_successes(now):
             return Mixture(self._repeating_successes(random), random, share)
+        if not self._planner_acts():
+            policy = self._with_further_goals(policy_chooser(self.agent, generator), now.seed("goals"))
+            return Mixture(policy, random, 0, is_stuck=self._stuck_test())
         controller = self._optimistic_planner(now.progress, generator)
         return Mixture(self._with_random_goals(controller), random, share, controller)
 
@@ -51,6 +58,49 @@ class TaskBehaviour(Behaviour):
             actions.isdisjoint(agent.graph.ancestors([side.names[owner]])) for owner in side.owner[changed]
         )
 
+    def _planner_acts(self) -> bool:
+        agent, config = self.agent, self.config
+        if agent.policy is None or config.loop.planner_acts is not None:
+            return agent.policy is None or bool(config.loop.planner_acts)
+        named = config.planner.name or config.explore.bonus
+        return bool(named) or agent.planning.planner.exhaustive or not agent.can_influence()
+
+    def _with_further_goals(self, policy: Chooser, seed: int) -> Chooser:
+        """Waiting at a goal teaches nothing, so an episode goes on to a goal or a state from the replay."""
+        agent, rng, replay = self.agent, np.random.default_rng(seed), self.experience.replay.online()
+        objective, width = Objective(agent), agent.task.states.width
+        if objective.goal is None or objective.score is None or objective.goal.ends_episode:
+            return policy
+        score, patience = objective.score, 2 / (1 - agent.discount)
+
+        def choose(episodes: Sequence[Episode]) -> np.ndarray:
+            goals = np.array([episode.detour[1:] if episode.detour else episode.goal for episode in episodes])
+            achieved = np.array([episode.state[width:] for episode in episodes])
+            arrived = (score(agent.as_tensor(achieved), agent.as_tensor(goals)) > 0.9).tolist()
+            for episode, goal, there in zip(episodes, goals, arrived, strict=True):
+                overdue = episode.elapsed - (episode.detour[0] if episode.detour else 0) > patience
+                if overdue or (there and rng.random() < MOVING_ON):
+                    row = rng.integers(len(replay))
+                    goal[:] = replay.goals[row] if rng.random() < 0.5 else replay.next_states[row, width:]
+                    episode.detour = [episode.elapsed, *goal.tolist()]
+            return policy([Situation(e.state, goal, e.mask) for e, goal in zip(episodes, goals, strict=True)])
+
+        return choose
+
+    def _stuck_test(self) -> Callable[[Episode], bool] | None:
+        """A novice that has fallen over, or circles its goal, would spend most of the budget doing so."""
+        agent, replay = self.agent, self.experience.replay.online()
+        if not self.config.loop.restart_stuck:
+            return None
+        patience = 100 + self.experience.env_steps / 40
+        if agent.goal is not None and agent.goal.ends_episode:
+            return lambda episode: episode.elapsed >= max(patience, 2 / (1 - agent.discount))
+        if agent.knows_reward and not replay.terminated.any():
+            latest = replay.rewards[-len(replay) // 4 :]
+            usual, poor = latest.mean(), latest.mean() - latest.std()
+            return lambda e: e.elapsed >= 100 and e.recent_reward < (usual if e.elapsed >= patience else poor)
+        return None
+
     def _optimistic_planner(self, progress: float, generator: Generator) -> Controller:
         """The planner with the bonus, and on a smaller budget, since it need only bring useful data."""
         agent, loop = self.agent, self.config.loop
@@ -65,7 +115,8 @@ class TaskBehaviour(Behaviour):
         controller = controller_for(agent, simulator_for(agent, curiosity=curiosity), generator)
         if loop.samples:
             settings = self.config.planner.model_copy(update={"samples": loop.samples})
-            controller.planning = Planning.choose(settings, agent.task)
+            controller.planning = Planning.choose(settings, agent.task, controller.simulator.valued)
+        controller.planning = replace(controller.planning, checked=False)  # the policy knows of no bonus
         if controller.planning.planner.refines:
             controller.tolerance = None
         return controller

@@ -29,7 +29,8 @@ class Forecast(NamedTuple):
 class Dynamics:
     """Forecasts some effects, and the chance that the categorical columns `watched` hit their targets.
 
-    Given `visited`, the [rows, cause columns] seen so far, it reports novelty too.
+    Given `visited`, the [rows, cause columns] seen so far, it reports novelty too. Its networks are the
+    mean of the ensemble, or one `member`.
     """
 
     @torch.no_grad()
@@ -40,12 +41,13 @@ class Dynamics:
         watched: Sequence[int] = (),
         visited: Tensor | None = None,
         tabulate: bool = True,
+        member: int | None = None,
     ) -> None:
         small = [effect for effect in effects if tabulate and _fits_in_table(model, effect)]
         large = [effect for effect in effects if effect not in small]
         self.parts: list[_Tables | _Networks] = []
         self.parts += [_Tables(model, small, watched, visited)] if small else []
-        self.parts += [_Networks(model, large, watched, visited is not None)] if large else []
+        self.parts += [_Networks(model, large, watched, visited is not None, member)] if large else []
         self.tabulated, self.watched = not large, watched
         self.columns = torch.cat([part.columns for part in self.parts])
         order = [column for part in self.parts for column in part.watched]
@@ -85,8 +87,10 @@ class _Part:
 
 
 class _Networks(_Part):
-    def __init__(self, model: WorldModel, effects: list[int], watched: Sequence[int], curious: bool) -> None:
-        predictor = MaskedPredictor(model, effects)
+    def __init__(
+        self, model: WorldModel, effects: list[int], watched: Sequence[int], curious: bool, member: int | None
+    ) -> None:
+        predictor = MaskedPredictor(model, effects, member=member)
         super().__init__(predictor.columns, watched)
         self.predict = predictor.bind()
         self.places = self.places - predictor.split

@@ -63,6 +63,7 @@ class GaussianOutput(NamedTuple):
     origin: Tensor  # [columns, rows]
     units: Units
     apart: Tensor | None  # [columns, 1]: whether the switched parts belong to separate groups
+    circle: Tensor | None  # [2, columns, 1]: the start and the period of the columns that wrap round
 
     @property
     def log_noise(self) -> Tensor:
@@ -70,11 +71,11 @@ class GaussianOutput(NamedTuple):
         return LEAST_LOG_NOISE + functional.softplus(self.raw_noise - LEAST_LOG_NOISE)
 
     def likeliest(self) -> Tensor:
-        return torch.addcmul(self.origin, self.units.scale, average(self.offset))
+        return self._wrapped(torch.addcmul(self.origin, self.units.scale, average(self.offset)))
 
     def draw(self, generator: Generator) -> Tensor:
         noise = self.units.scale * average(self.log_noise).exp()
-        return self.likeliest() + noise * torch.empty_like(noise).normal_(generator=generator)
+        return self._wrapped(self.likeliest() + noise * torch.empty_like(noise).normal_(generator=generator))
 
     def errors(self, seen: Observed) -> Tensor:
         """In `units`; 0 where constant or unknown."""
@@ -106,6 +107,12 @@ class GaussianOutput(NamedTuple):
     def member_means(self) -> Tensor:
         """The outputs on which members may disagree."""
         return self._where_varying(self.offset)
+
+    def _wrapped(self, values: Tensor) -> Tensor:
+        if self.circle is None:
+            return values
+        start, period = self.circle
+        return values - period * ((values - start) / period.where(period > 0, torch.inf)).floor()
 
     def _density(self, scores: Tensor, log_noise: Tensor) -> Tensor:
         misfit = -0.5 * scores.square()

@@ -1,115 +1,140 @@
-"""The goal-conditioned policy pi(action | state, goal, graph)."""
+"""The goal-conditioned policy pi(action | state, goal, graph), for actions of any kind."""
 
-from collections.abc import Callable
 from math import log, pi
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
+from torch.nn import functional
 
-from grader.core.codec import Codec
-from grader.core.factors import Side
-from grader.models.features import Features
-from grader.models.mechanisms.base import Sizes
-from grader.models.mechanisms.perceptrons import Perceptrons
+from grader.core.task import Task
+from grader.models.encoder import Encoder
+from grader.models.networks import MLPs
+
+LEAST_LOG_STD, MOST_LOG_STD = -5.0, 1.0
+IMPOSSIBLE = -1e4  # a logit; unlike minus infinity, it keeps the entropy finite
 
 
 class Choice(NamedTuple):
-    """A distribution over each action column. Continuous ones are measured in half-ranges from the middle."""
+    """A tanh-squashed Gaussian for each continuous action column, and a softmax for each categorical one."""
 
-    logits: Tensor  # [columns, values, rows]; a continuous column has its mean and noise in the first two
+    mean: Tensor  # [rows, continuous columns], before the squashing
+    log_std: Tensor
+    log_chances: Tensor  # [rows, categorical columns, most values]
 
-    def gaussian(self) -> tuple[Tensor, Tensor]:
-        """The mean and the log of the noise, each [columns, rows]."""
-        return self.logits[:, 0], 1.5 * self.logits[:, 1].tanh() - 1
+    def draw(self, generator: Generator, heat: Tensor | float = 1.0) -> Tensor:
+        """Continuous actions before the squashing, with `heat` times the noise, from `generator`."""
+        return self.mean + heat * self.log_std.exp() * torch.empty_like(self.mean).normal_(
+            generator=generator
+        )
+
+    def entropies(self, drawn: Tensor) -> Tensor:
+        """The mean entropy of the continuous columns, estimated at `drawn`, and that of the categorical."""
+        squashing = 2 * (drawn - functional.softplus(2 * drawn)) + log(4)  # log(1 - tanh^2)
+        continuous = (self.log_std + squashing + 0.5 * log(2 * pi) + 0.5).sum()
+        return torch.stack([continuous, -(self.log_chances.exp() * self.log_chances).sum()]) / len(drawn)
 
 
 class Policy(nn.Module):
-    """A network for each action factor, over a row that holds a state and a goal.
+    """Each action factor reads only the columns that its row of `reads` allows.
 
-    As in the world model, a network sees only the columns that its row of `reads` allows.
+    One network serves all factors. It runs once for each distinct row of `reads`.
+
+    Args:
+        task: The spaces and the factors.
+        width: The units in each hidden layer.
+        generator: The source of the first weights.
     """
 
-    reads: Tensor
-    outputs: Tensor
+    reads: Tensor  # [action factors, state and goal columns]
+    gates: Tensor  # its distinct rows, over the features
+    gate_of_output: Tensor
+    owner_of_output: Tensor
+    order: Tensor  # the action's continuous columns, then its categorical ones
+    middle: Tensor
+    half_range: Tensor
     padding: Tensor
-    low: Tensor
-    high: Tensor
-    categorical: Tensor
+    mask_places: Tensor
 
-    def __init__(
-        self, levels: np.ndarray, actions: Side, codec: Codec, width: int, generator: Generator
-    ) -> None:
-        """`levels` counts the categories of each input column."""
+    def __init__(self, task: Task, width: int, generator: Generator) -> None:
         super().__init__()
-        self.features, self.levels = Features(levels), actions.levels.tolist()
-        self.any_categorical, self.all_categorical = bool(actions.levels.any()), bool(actions.levels.all())
-        # Each action column has a logit for each value; a continuous one uses two, as mean and noise.
-        values = np.arange(max(2, actions.levels.max()))
-        size = len(values) * max(map(len, actions.columns))
-        outputs = np.zeros((codec.width, len(values)), dtype=np.int64)
-        for factor, columns in enumerate(actions.columns):
-            outputs[columns] = factor * size + np.arange(len(columns) * len(values)).reshape(-1, len(values))
-        self.heads = Perceptrons(
-            Sizes(len(actions.names), 1, len(self.features), len(levels), size), generator, width
+        factors, codec = task.factors, task.actions
+        self.encoder = Encoder(factors.causes.levels[: factors.state_width], task.goal_levels)
+        numbers, choices = np.flatnonzero(codec.levels == 0), np.flatnonzero(codec.levels)
+        self.continuous, self.levels = len(numbers), codec.levels[choices].tolist()
+        values, owner = np.arange(max(self.levels, default=1)), factors.causes.owner[factors.state_width :]
+        exists = values < codec.levels[choices, None]
+        self.sizes = [len(numbers), len(numbers), exists.size]
+        self.network = MLPs(1, len(self.encoder), width, sum(self.sizes), generator)
+        constants = {
+            "order": np.r_[numbers, choices],
+            "middle": np.float32((codec.high + codec.low)[numbers] / 2),
+            "half_range": np.float32((codec.high - codec.low)[numbers] / 2),
+            "padding": np.float32(IMPOSSIBLE * ~exists),
+            "mask_places": (exists.cumsum() - 1).reshape(exists.shape),
+            "owner_of_output": owner[np.r_[numbers, numbers, choices.repeat(len(values))]]
+            - len(factors.state),
+            "gates": 0,
+            "gate_of_output": 0,
+        }
+        for name, value in constants.items():
+            self.register_buffer(name, torch.tensor(value), persistent=False)
+        self.register_buffer(
+            "reads", torch.ones(len(factors.action), factors.state_width + len(task.goal_levels))
         )
-        self.register_buffer("reads", torch.ones(len(actions.names), len(levels)))
-        padding = np.where((values < actions.levels[:, None]) | (actions.levels[:, None] == 0), 0, -np.inf)
-        self.padded = bool(padding.any())
-        for name, value in {"low": codec.low, "high": codec.high, "padding": padding}.items():
-            self.register_buffer(name, torch.tensor(value, dtype=torch.float32)[..., None], persistent=False)
-        self.register_buffer("outputs", torch.tensor(outputs.ravel()), persistent=False)
-        self.register_buffer("categorical", torch.tensor(actions.levels > 0)[:, None], persistent=False)
+        self.register_load_state_dict_post_hook(Policy._follow_reads)
+        self._follow_reads()
+
+    def set_reads(self, reads: Tensor) -> None:
+        """Let each action factor see only the state and goal columns in its row of `reads`."""
+        self.reads.copy_(reads)
+        self._follow_reads()
 
     def forward(self, situations: Tensor) -> Tensor:
         """The likeliest action for each row: [rows, state and goal columns] to [rows, action columns]."""
-        return self.draw(self.bind()(situations.T)).T
+        states, goals = situations.tensor_split([self.encoder.weights.shape[1]], 1)
+        return self.act(self.choice(self.encoder(states, goals)))
 
-    def bind(self) -> Callable[[Tensor], Choice]:
-        """The distribution for [state and goal columns, rows]."""
-        network = self.heads.bind(slice(None), None, self.features.source, self.reads[..., None])
-        read, outputs, padding = self.features.reader(), self.outputs, self.padding
-
-        def choice(situations: Tensor) -> Choice:
-            logits = network(read(situations)).index_select(0, outputs).view(*padding.shape[:2], -1)
-            return Choice(logits + padding if self.padded else logits)
-
-        return choice
-
-    def draw(self, choice: Choice, generator: Generator | None = None, heat: Tensor | float = 1.0) -> Tensor:
-        """[action columns, rows]: the likeliest action, plus `heat` times noise from `generator`."""
-        logits, mean = choice.logits, choice.logits[:, 0]
-        if generator is not None:
-            logits = logits - heat * torch.empty_like(logits).exponential_(generator=generator).log()
-            mean = mean + heat * choice.gaussian()[1].exp() * torch.empty_like(mean).normal_(
-                generator=generator
+    def choice(self, features: Tensor, allowed: Tensor | None = None) -> Choice:
+        """The distribution for the encoder's [rows, `features`], within the action masks `allowed`."""
+        if len(self.gates) == 1:
+            outputs = self.network(features)[0]
+        else:
+            passes = self.network((features * self.gates[:, None]).flatten(0, 1))[0].unflatten(
+                0, (len(self.gates), -1)
             )
-        if self.all_categorical:
-            return logits.max(1).indices.float()
-        value = self.low + (mean.clamp(-1, 1) + 1) / 2 * (self.high - self.low)
-        return torch.where(self.categorical, logits.max(1).indices, value) if self.any_categorical else value
+            outputs = passes.gather(0, self.gate_of_output.expand(1, features.shape[0], -1))[0]
+        mean, spread, logits = outputs.float().split(self.sizes, 1)
+        log_std = LEAST_LOG_STD + (MOST_LOG_STD - LEAST_LOG_STD) * (spread + 1).sigmoid()
+        logits = logits.unflatten(1, self.padding.shape)
+        if not self.levels:
+            return Choice(mean, log_std, logits.detach())
+        logits = logits + self.padding
+        if allowed is not None:
+            logits = logits + IMPOSSIBLE * ~allowed[:, self.mask_places]
+        return Choice(mean, log_std, logits.log_softmax(2))
 
-    def restrict(self, choice: Choice, allowed: Tensor) -> Choice:
-        """The distribution among the values that the action masks `allowed`, [rows, values], leave."""
-        logits = choice.logits.clone()
-        for column, own in enumerate(allowed.T.split(self.levels)):
-            logits[column, : len(own)].masked_fill_(~own, -torch.inf)
-        return Choice(logits)
+    def act(self, choice: Choice, generator: Generator | None = None, heat: Tensor | float = 1.0) -> Tensor:
+        """Action rows: the likeliest of `choice` or, given a `generator`, draws with noise of this `heat`."""
+        numbers, logits = choice.mean, choice.log_chances
+        if generator is not None:
+            gumbel = -torch.empty_like(logits).exponential_(generator=generator).log()
+            numbers, logits = choice.draw(generator, heat), logits + torch.as_tensor(heat)[..., None] * gumbel
+        parts = torch.cat([self.middle + self.half_range * numbers.tanh(), logits.argmax(2)], 1)
+        return parts.index_select(1, self.order.argsort())
 
-    def standardise(self, actions: Tensor) -> Tensor:
-        """[action columns, rows] in the units of a `Choice`."""
-        return actions.where(
-            self.categorical, 2 * (actions - self.low) / (self.high - self.low).clamp(min=1e-12) - 1
-        )
+    def standardise(self, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """From rows of `actions`: their continuous columns from -1 to 1, and their categories' indices."""
+        numbers, indices = actions.index_select(1, self.order).tensor_split([self.continuous], 1)
+        return ((numbers - self.middle) / self.half_range.clamp(min=1e-12)).float(), indices.long()
 
-    def log_likelihood(self, choice: Choice, taken: Tensor) -> Tensor:
-        """One for each row of `taken`, which is from `standardise`."""
-        if self.any_categorical:
-            indices = taken if self.all_categorical else taken * self.categorical
-            chosen = choice.logits.log_softmax(1).gather(1, indices.long().unsqueeze(1)).squeeze(1)
-            if self.all_categorical:
-                return chosen.sum(0)
-        mean, log_noise = choice.gaussian()
-        density = -0.5 * ((taken - mean) / log_noise.exp()).square() - log_noise - 0.5 * log(2 * pi)
-        return (chosen.where(self.categorical, density) if self.any_categorical else density).sum(0)
+    def log_likelihood(self, choice: Choice, actions: Tensor) -> Tensor:
+        """Of each row of `actions` under `choice`, with continuous columns Gaussian about the likeliest."""
+        numbers, indices = self.standardise(actions)
+        density = -0.5 * (numbers - choice.mean.tanh()).square() - 0.5 * log(2 * pi)
+        return density.sum(1) + choice.log_chances.gather(2, indices[..., None]).sum((1, 2))
+
+    def _follow_reads(self, *_: object) -> None:
+        self.gates, gate_of_factor = self.reads[:, self.encoder.source].unique(dim=0, return_inverse=True)
+        self.gate_of_output, self.encoder.relevant = gate_of_factor[self.owner_of_output], self.gates.amax(0)

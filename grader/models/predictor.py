@@ -17,10 +17,21 @@ class Predictor(Protocol):
 
 
 class MaskedPredictor:
-    """It reads only the causes that those effects may need: their parents, or those `allowed`."""
+    """It reads only the causes that those effects may need: their parents, or those `allowed`.
 
-    def __init__(self, model: WorldModel, effects: Sequence[int], allowed: np.ndarray | None = None) -> None:
+    It runs the whole ensemble, or one `member`.
+    """
+
+    def __init__(
+        self,
+        model: WorldModel,
+        effects: Sequence[int],
+        allowed: np.ndarray | None = None,
+        member: int | None = None,
+    ) -> None:
         self.model, side = model, model.factors.effects
+        self.members = slice(None) if member is None else slice(member, member + 1)
+        running = model.members if member is None else 1
         allowed = model.mask.cpu().numpy() > 0 if allowed is None else allowed
         owner = model.factors.causes.owner[model.features.source.cpu().numpy()]
         used = np.flatnonzero(allowed[owner][:, effects].any(1))
@@ -31,8 +42,8 @@ class MaskedPredictor:
         columns = np.concatenate([side.columns[effect] for effect in effects])
         continuous, categorical = columns[side.levels[columns] == 0], columns[side.levels[columns] > 0]
         self.columns, self.split = _indices(model, np.r_[continuous, categorical]), len(continuous)
-        self.numbers = _NumberHead(model, effects, continuous) if len(continuous) else None
-        self.categories = _CategoryHead(model, effects, categorical) if len(categorical) else None
+        self.numbers = _NumberHead(model, effects, continuous, running) if len(continuous) else None
+        self.categories = _CategoryHead(model, effects, categorical, running) if len(categorical) else None
         self.heads: list[_Head] = [head for head in (self.numbers, self.categories) if head]
         self.picks = torch.cat([pick for head in self.heads for pick in head.picks])
         self.sizes = [len(pick) for head in self.heads for pick in head.picks]
@@ -42,7 +53,7 @@ class MaskedPredictor:
         model = self.model
         masks = (model.mask[..., None] if masks is None else masks)[:, self.effects].transpose(0, 1)
         read = model.features.reader(self.used)
-        network = model.mechanisms.bind(self.effects, self.used, self.owner, masks)
+        network = model.mechanisms.bind(self.effects, self.used, self.owner, masks, self.members)
         numbers = self.numbers.bind(masks) if self.numbers else None
         categories = self.categories.bind(masks) if self.categories else None
 
@@ -68,11 +79,11 @@ class _Head:
 
     picks: list[Tensor]  # rows of the networks' output, for each part of the distribution
 
-    def __init__(self, model: WorldModel, effects: Sequence[int], columns: np.ndarray) -> None:
+    def __init__(self, model: WorldModel, effects: Sequence[int], columns: np.ndarray, members: int) -> None:
         owner, is_state = model.factors.effects.owner[columns], columns < model.factors.state_width
         place = np.searchsorted(effects, owner)
-        self.model, self.columns, self.shape = model, _indices(model, columns), (model.members, len(columns))
-        networks = place * model.members + np.arange(model.members)[:, None]
+        self.model, self.columns, self.shape = model, _indices(model, columns), (members, len(columns))
+        networks = place * members + np.arange(members)[:, None]
         self.first = networks * model.outputs + model.first_output[columns]
         # Where each column finds its own past and its self edge. Outcomes have neither.
         self.past, self.is_state = _indices(model, columns * is_state), _indices(model, is_state)[:, None]
@@ -84,8 +95,8 @@ class _Head:
 
 
 class _NumberHead(_Head):
-    def __init__(self, model: WorldModel, effects: Sequence[int], columns: np.ndarray) -> None:
-        super().__init__(model, effects, columns)
+    def __init__(self, model: WorldModel, effects: Sequence[int], columns: np.ndarray, members: int) -> None:
+        super().__init__(model, effects, columns, members)
         outputs = self.first.ravel() + np.arange(len(SWITCH_OF_OUTPUT))[:, None]
         self.picks = [_indices(model, part.ravel()) for part in np.split(outputs, [1, 2, 4])]
         apart = model.apart[_indices(model, model.factors.effects.owner[columns])]
@@ -100,7 +111,8 @@ class _NumberHead(_Head):
                 self.model.scale[:, self.columns],
             )
         )
-        units = Units.of(scale)
+        units, circles = Units.of(scale), self.model.circles[:, self.columns].to(self.model.dtype)
+        circle = circles if circles.any() else None
 
         def numbers(
             inputs: Tensor, smooth: Tensor, noise: Tensor, parts: Tensor, switches: Tensor
@@ -109,15 +121,21 @@ class _NumberHead(_Head):
             switched = (parts * switches.sigmoid()).view(2, *shape)
             origin = torch.addcmul(shift, keeps, inputs.index_select(0, self.past))
             return GaussianOutput(
-                smooth.view(shape) + switched.sum(0), noise.view(shape), switched, origin, units, self.apart
+                smooth.view(shape) + switched.sum(0),
+                noise.view(shape),
+                switched,
+                origin,
+                units,
+                self.apart,
+                circle,
             )
 
         return numbers
 
 
 class _CategoryHead(_Head):
-    def __init__(self, model: WorldModel, effects: Sequence[int], columns: np.ndarray) -> None:
-        super().__init__(model, effects, columns)
+    def __init__(self, model: WorldModel, effects: Sequence[int], columns: np.ndarray, members: int) -> None:
+        super().__init__(model, effects, columns, members)
         levels = model.factors.effects.levels[columns, None]
         values = np.arange(levels.max())
         logits = self.first[..., None] + 1 + np.minimum(values, levels - 1)

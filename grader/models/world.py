@@ -27,12 +27,13 @@ class WorldModel(nn.Module):
     apart: Tensor
     lasting: Tensor
     relative: Tensor  # 0 for a column that is predicted as a value even with its self edge
+    circles: Tensor  # the start and the period of each column that wraps round; else 0
     shift: Tensor
     scale: Tensor
 
     def __init__(self, factors: Factors, settings: ModelSettings, generator: Generator) -> None:
         super().__init__()
-        self.factors, self.members, self.loss = factors, settings.ensemble, settings.loss
+        self.factors, self.members, self.loss = factors, settings.ensemble or 1, settings.loss
         causes, effects = factors.causes, factors.effects
         self.features = Features(causes.levels)
         # A categorical column has a stay logit, and a logit for each value.
@@ -51,10 +52,7 @@ class WorldModel(nn.Module):
         self.register_buffer("shift", torch.zeros(2, len(effects.levels), 1).double())  # of value and change
         self.register_buffer("scale", torch.ones(2, len(effects.levels), 1))
         self.register_buffer("relative", torch.ones(len(effects.levels), 1))
-        self.register_load_state_dict_pre_hook(WorldModel._upgrade)
-
-    def _upgrade(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-        state.setdefault(f"{prefix}relative", torch.ones_like(self.relative))  # format 1 lacks it
+        self.register_buffer("circles", torch.zeros(2, len(effects.levels), 1).double())
 
     @property
     def dtype(self) -> torch.dtype:

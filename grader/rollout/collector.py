@@ -91,9 +91,17 @@ class Collector:
                 lasted = self.rollout.restore(slot, episode["number"], episode["actions"])
                 if lasted and self.rollout.running[slot].state.tolist() != episode["state"]:
                     del self.rollout.running[slot]  # it does not repeat under a seed, so begin anew
+                elif lasted:
+                    self.rollout.running[slot].detour = episode.get("detour")
 
     def collect(
-        self, steps: int, plan: Chooser, random: Chooser, random_share: float, seed: int
+        self,
+        steps: int,
+        plan: Chooser,
+        random: Chooser,
+        random_share: float,
+        seed: int,
+        is_stuck: Callable[[Episode], bool] | None = None,
     ) -> Collected:
         """Take at most `steps`. Some episodes are nearly all planned and others nearly all random."""
         rng = np.random.default_rng(seed)
@@ -119,11 +127,15 @@ class Collector:
             return actions
 
         for episode in self.rollout.running.values():
-            episode.plan = None  # it was made with an older model
+            episode.plan, episode.prefers_policy = None, False  # it was made with an older model
         moves: list[Move] = []
         with global_streams(derive(seed, "global")):
             while batch := self.rollout.advance(choose, steps - len(moves)):
                 moves += batch
+                if is_stuck is not None and not self.rollout.envs.in_lockstep:
+                    self.rollout.running = {
+                        slot: e for slot, e in self.rollout.running.items() if not is_stuck(e)
+                    }
         for move in moves:
             self.taken[move.episode.number % MAX_SLOTS // self.ranks.size] += 1
         ended = {move.episode.number: move.episode.total_reward for move in moves if move.episode.over}
@@ -152,6 +164,7 @@ class Collector:
                 "number": episode.number,
                 "actions": episode.actions[:],
                 "state": episode.state.tolist(),
+                "detour": episode.detour,
             }
             standing[self._in_run(slot)] = {"started": started, "steps": self.taken[slot], "episode": saved}
         return standing

@@ -148,7 +148,7 @@ def open_envs(task: Task, make: Callable[[], Any], count: int) -> Envs:
 
 def any_action(task: Task, latest: Outcome) -> Any:
     """The lowest action of `task` that the mask in `latest` allows."""
-    actions, mask = task.actions, read_mask(latest.mask, task.actions.levels)
+    actions, mask = task.actions, read_mask(latest.mask, task.actions)
     return actions.decode(obey(actions.low, mask if np.any(mask) else None, actions.levels))
 
 

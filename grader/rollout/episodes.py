@@ -25,6 +25,8 @@ class Episode(Situation):
     number: int = 0
     actions: list[list[float]] = field(default_factory=list, repr=False)
     total_reward: float = 0.0
+    recent_reward: float = 0.0  # a running mean over about the last 20 steps
+    detour: list[float] | None = None  # in training, the step at which it took up another goal, and that goal
     at_goal: bool | None = None  # after the latest step; None if the task has no notion of success
     goals_reached: int = 0  # goals that were reached, and then replaced with new ones
     goal_drifts: bool = False  # whether a goal was ever replaced without having been reached
@@ -121,7 +123,7 @@ class Rollout:
         if start is None:
             self.waiting[slot] = number
         else:
-            mask = read_mask(start.mask, self.task.actions.levels)
+            mask = read_mask(start.mask, self.task.actions)
             state, goal = self.task.encode(start.observation)
             self.running[slot] = Episode(state, goal, mask, self.envs.time_limit, number=number)
 
@@ -140,6 +142,7 @@ class Rollout:
             before = episode.state, action, episode.goal, episode.mask
             success = self._observe(episode, outcome)
             episode.total_reward += reward
+            episode.recent_reward += (reward - episode.recent_reward) / 20
             episode.actions.append(action.tolist())
             if terminated or outcome.truncated:
                 episode.over, self.longest = True, max(self.longest, episode.elapsed)
@@ -168,7 +171,7 @@ class Rollout:
         """Move the episode on by a step. Returns whether that step met the goal."""
         state, goal, was_at_goal = episode.state, episode.goal, episode.at_goal
         episode.state, episode.goal = self.task.encode(outcome.observation)
-        episode.mask = read_mask(outcome.mask, self.task.actions.levels)
+        episode.mask = read_mask(outcome.mask, self.task.actions)
         episode.info = outcome.info if self.rewarded else {}
         episode.elapsed += 1
         success = self._judge(episode, state, goal, outcome.terminated)

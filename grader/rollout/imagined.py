@@ -44,16 +44,10 @@ class Imagined(gymnasium.Env):
                 {"observation": self.observation_space, ACHIEVED: goals, "desired_goal": goals}
             )
         self._stated = None if goal is None else stated_goal(agent.task, goal, agent.model.spread)
-        replay, width = agent.replay.online() or agent.replay, self.task.factors.state_width
+        replay = agent.replay.online() or agent.replay
         self._starts = replay.take(replay.elapsed == replay.elapsed.min())
         seen = np.vstack([replay.states, replay.next_states])
         self._range = np.nanmin(seen, 0), np.nanmax(seen, 0)
-        # Where the next state alone has always decided the ending, it still does.
-        listable = self.task.categorical and self.task.goals is None
-        rows = np.unique(replay.targets[:, [*range(width), -1]], axis=0) if listable else ()
-        self._endings = {tuple(row[:-1]): row[-1] == 1 for row in rows}
-        if len(self._endings) < len(rows):
-            self._endings = {}
         self._predictor, self._dtype = agent.predictor(), agent.model.dtype
 
     @cached_property
@@ -85,13 +79,17 @@ class Imagined(gymnasium.Env):
         inputs = torch.tensor(
             np.concatenate([before, action])[:, None], dtype=self._dtype, device=self.agent.device
         )
-        drawn = np.zeros(len(before) + 2)
-        values = self._predict(inputs).draw(self._generator)
-        drawn[self._predictor.columns.tolist()] = values[:, 0].tolist()
-        after, reward, ended, info = drawn[:-2].clip(*self._limits), drawn[-2], bool(drawn[-1]), {}
+        after, info = before.copy(), {}
+        after[self._predictor.columns.tolist()] = self._predict(inputs).draw(self._generator)[:, 0].tolist()
+        after = after.clip(*self._limits)
         if goal is not None:
             after[task.states.width :] = goal.achieved(after)
-        ended = bool(self._endings.get(tuple(after), ended))
+        reward, ended = 0.0, False
+        if any(factor.name in self.agent.graph.effects for factor in task.factors.outcome):
+            states, actions = inputs.T.tensor_split([len(before)], 1)
+            rewards, chance = self.agent.outcomes(states, actions, inputs.new_tensor(after[None]))
+            ended = bool(self.np_random.random() < float(chance))
+            reward = float(rewards[0, int(ended)]) * self.agent.knows_reward
         self._state, self._elapsed = after, self._elapsed + 1
         observation = task.decode(after, self._goal)
         if self.reward is not None:
@@ -125,7 +123,7 @@ class Imagined(gymnasium.Env):
         (low, high), distance = goal.scores, np.linalg.norm(achieved - desired, axis=1)
         if goal.test is not None:
             share = goal.test.to(torch.device("cpu"))(torch.tensor(achieved), torch.tensor(desired)).numpy()
-            return low + (high - low) * (share if goal.test.graded else share > 0.5)
+            return low + (high - low) * (share if goal.graded else share > 0.5)
         if not goal.radius and not self.task.goal_levels.all():  # an exact hit would never be paid
             return -distance
         return np.where(distance <= (goal.radius or 0), high, low)

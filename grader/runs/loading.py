@@ -14,6 +14,7 @@ from grader.core.errors import InputError
 from grader.core.imports import nothing_from
 from grader.core.task import Task
 from grader.data.replay import Replay
+from grader.improvement.migration import is_outdated, migrate
 from grader.rollout.attaching import attach
 from grader.rollout.imagined import Imagined
 from grader.runs import checkpoint
@@ -41,15 +42,18 @@ def load(
     plain = snapshot["agent"]
     config = replan(Config.parse(plain["config"]), settings)
     with nothing_from(Path(path)):
-        agent = new_agent(Task.from_plain(plain["task"]), config, "critic.bounds" in plain["weights"])
-    agent.restore(plain).replay = Replay.from_plain(snapshot["replay"])
+        agent = new_agent(Task.from_plain(plain["task"]), config)
+    agent.replay = Replay.from_plain(snapshot["replay"])
     if faulty := [outlier["row"] for outlier in snapshot["progress"].get("outliers", ())]:
         agent.replay = agent.replay.take(np.delete(np.arange(len(agent.replay)), faulty))
     if reward is not None:
         agent.seek(reward)
     if env is not None:
         attach(agent, env)
-    return agent
+    if is_outdated(snapshot):
+        migrate(agent, snapshot)
+        return agent
+    return agent.restore(plain)
 
 
 def imagine(
@@ -74,13 +78,13 @@ def imagine(
     return Imagined(run if isinstance(run, Agent) else load(run), reward, goal, max_steps)
 
 
-def new_agent(task: Task, config: Config, has_critic: bool | None = None) -> Agent:
+def new_agent(task: Task, config: Config) -> Agent:
     """An untrained agent of the kind that the method in `config` needs. It takes the arguments of `Agent`."""
     if config.recipe.learner != "model-free":
-        return Agent(task, config, has_critic)
+        return Agent(task, config)
     from grader.baselines.model_free.agent import ModelFreeAgent  # needs an extra
 
-    return ModelFreeAgent(task, config, has_critic)
+    return ModelFreeAgent(task, config)
 
 
 def replan(config: Config, settings: Mapping[str, Any]) -> Config:

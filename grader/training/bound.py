@@ -1,6 +1,4 @@
-"""The bound J = E_q [log p(s' | s, a, G) + log pi(a | s, goal, G)] - KL(q || p), per row."""
-
-from functools import partial
+"""The world model's terms of the bound, E_q [log p(s' | s, a, G)] - KL(q || p), for each row."""
 
 import numpy as np
 import torch
@@ -13,6 +11,7 @@ from grader.models.predictor import MaskedPredictor
 from grader.training.posterior import Posterior, divergence, sample_masks
 
 MOST_DECAY = 3.0
+SAMPLE_SHARE = 0.8  # of the steps, in each member's bootstrap sample
 MASK_ENTRIES = 2**22
 
 
@@ -24,7 +23,6 @@ class Bound:
         agent: Agent,
         posterior: Posterior,
         replay: Replay,
-        examples: list[np.ndarray],
         relaxed: bool = False,
     ) -> None:
         """If `relaxed`, the loss draws a graph for each row, and so has a gradient for the edges."""
@@ -32,19 +30,19 @@ class Bound:
         self.settings = agent.config.model
         factors, graph, device = agent.task.factors, agent.graph, agent.device
         self.inputs, self.targets = agent.as_tensor(replay.inputs), agent.as_tensor(replay.targets)
-        self.examples = [agent.as_tensor(source) for source in examples if len(source)]
-        if agent.policy is not None:
-            self.choose, width = agent.policy.bind(), agent.policy.reads.shape[1]
-            for source in self.examples:
-                source[:, width:] = agent.policy.standardise(source[:, width:].T).T
         free = posterior.free(factors.select({*graph.causes, *graph.effects}))
         self.free = torch.tensor(free, device=device)
         self.believed = torch.tensor(graph.over(factors).probability, device=device).float()
-        self.under_graph = agent.predictor()
-        self.under_posterior = MaskedPredictor(agent.model, agent.effects, free | posterior.required)
+        # Edges into the reward and the ending can learn by gradient only through a likelihood of their own.
+        effects = graph.effects_among(factors) if relaxed else agent.effects
+        self.under_graph = MaskedPredictor(agent.model, effects)
+        self.under_posterior = MaskedPredictor(agent.model, effects, free | posterior.required)
         self.predict = self.under_graph.bind()
         self.seen = [part.checked() for part in self.under_graph.observed(self.targets.T)]
         self.priorities = self._priorities()
+        self.bootstrap = (
+            _bootstrap(replay, agent.model.members).to(device) if agent.model.members > 1 else None
+        )
         self.cumulative = self.priorities.double().cumsum(0)
         # Once the model stops erring on fresh steps, hiding would only cost it rows.
         erring = (agent.reliability.trust()[: agent.task.states.width] < 1).any() or not agent.fitted
@@ -71,9 +69,10 @@ class Bound:
             predict = self.under_posterior.bind(sample_masks(self.probability, size, generator))
         inputs, seen = self._batch(rows)
         terms = predict(inputs, self._shown(size, generator)).objective(seen, self.agent.model.loss)
-        gain = (terms.sum(1) * self.priorities.index_select(0, rows) ** -beta).mean()
-        if self.examples:
-            gain = gain + self._log_policy(size, generator)
+        weights = self.priorities.index_select(0, rows) ** -beta
+        gain = (
+            terms.sum(1) * (weights if self.bootstrap is None else weights * self.bootstrap[:, rows])
+        ).mean()
         return self._kl() - gain if self.relaxed else -gain
 
     @torch.no_grad()
@@ -84,10 +83,7 @@ class Bound:
         predict = self.under_posterior.bind(sample_masks(self.probability, size, generator))
         inputs, seen = self._batch(rows)
         likelihood = predict(inputs).log_likelihood(seen).sum(1).mean()
-        terms = {"log_likelihood": float(likelihood), "kl": float(self._kl())}
-        if self.examples:
-            terms["log_policy"] = float(self._log_policy(samples, generator))
-        return terms | {"bound": terms["log_likelihood"] + terms.get("log_policy", 0) - terms["kl"]}
+        return {"log_likelihood": float(likelihood), "kl": float(self._kl())}
 
     @torch.no_grad()
     def decay_rates(self) -> Tensor:
@@ -130,15 +126,6 @@ class Bound:
         draws = torch.rand(len(self.hidable) + 1, size, generator=generator, device=self.hidable.device)
         return ~(self.hidable & (draws[1:] < (draws[0] - 1 + share) / share))
 
-    def _log_policy(self, size: int, generator: Generator) -> Tensor:
-        """Each source of examples fills an equal part of the batch."""
-        policy, shape = self.agent.policy, (-(-size // len(self.examples)),)
-        assert policy is not None
-        draw = partial(torch.randint, size=shape, generator=generator, device=self.inputs.device)
-        batch = torch.cat([part.index_select(0, draw(len(part))) for part in self.examples]).T
-        situations, taken = batch.tensor_split([policy.reads.shape[1]])
-        return policy.log_likelihood(self.choose(situations), taken).mean()
-
     def _kl(self) -> Tensor:
         return divergence(self.probability[self.free], self.posterior.settings.prior) / self.rows
 
@@ -151,3 +138,9 @@ class Bound:
         boost = (self.settings.rare_share * self.rows / events.sum(0).clamp(min=1)).clamp(min=1)
         priorities = torch.nn.functional.pad(events * boost, (0, 1), value=1).amax(1)
         return priorities / priorities.mean()
+
+
+def _bootstrap(replay: Replay, members: int) -> Tensor:
+    """[members, steps]: each step's weight in each member's sample. It is the same in every round."""
+    draws = np.random.default_rng(0).random((members, 65_537)) < SAMPLE_SHARE
+    return torch.tensor(draws[:, (7919 * replay.episodes + replay.elapsed) % 65_537] / SAMPLE_SHARE).float()

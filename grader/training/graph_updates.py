@@ -1,6 +1,10 @@
 """The graph's part of a round: which nodes it has, when it is found anew, and from which steps."""
 
+from dataclasses import replace
+from functools import partial
 from time import perf_counter
+
+import numpy as np
 
 from grader.agent import Agent
 from grader.core.factors import Factors
@@ -53,12 +57,13 @@ class GraphUpdates:
             graph, self.rows_at_graph = self._discover(graph, now), experience.rows
             if agent.fitted and experience.rows > WARM_ROWS:
                 agent.model.forget_absent()
-        agent.set_graph(graph)
+        agent.set_graph(agent.with_thresholds(graph, self.posterior.forbidden[:, -1]))
 
     def follow_gradient(self) -> None:
         """If the edges have learned with the networks, make the agent obey them as they now are."""
         if self.posterior.logits is not None:
-            self.agent.set_graph(self.posterior.by_gradient(self.nodes()))
+            graph = self.posterior.by_gradient(self.nodes())
+            self.agent.set_graph(self.agent.with_thresholds(graph, self.posterior.forbidden[:, -1]))
 
     def metrics(self) -> dict[str, float]:
         """What it adds to a round's metrics."""
@@ -79,7 +84,24 @@ class GraphUpdates:
         return {terminated} if online.terminated.any() else set()
 
     def _discover(self, previous: Graph, now: Round) -> Graph:
-        return self.posterior.by_evidence(self.experience.replay, previous, now.device, now.ranks)
+        agent, settings = self.agent, self.config.discovery
+        find = partial(
+            self.posterior.by_evidence,
+            agent.unwrapped(self.experience.replay),
+            previous,
+            now.device,
+            now.ranks,
+        )
+        # In a densely coupled body, discovery misses weak true edges, which imagined steps then exploit.
+        most, doubts = (
+            self.config.graph.dense_parents,
+            settings.sceptical and settings.build().reads_sceptical,
+        )
+        if doubts and most and len(previous.causes) > most and agent.policy and not agent.task.categorical:
+            lenient = find(settings.model_copy(update={"sceptical": False}))
+            if lenient.matrix.sum(0).mean() > max(most, len(previous.causes) / 2):
+                return self.posterior.obeying_rules(_with_all_ancestors(lenient), self.nodes())
+        return find()
 
     def _is_due(self, now: Round) -> bool:
         if share := self.config.recipe.offline_share:
@@ -128,7 +150,9 @@ class TaskFreeGraphUpdates(GraphUpdates):
             found = now.ranks.gather(information.graph(held_out, self.config.explore.threshold))[0]
             graph = self.posterior.obeying_rules(found, self.nodes())
         else:
-            graph = self.posterior.by_evidence(self._selected_steps(now), previous, now.device, now.ranks)
+            graph = self.posterior.by_evidence(
+                self.agent.unwrapped(self._selected_steps(now)), previous, now.device, now.ranks
+            )
         self.discovery_seconds += perf_counter() - start
         return graph
 
@@ -157,3 +181,16 @@ class TaskFreeGraphUpdates(GraphUpdates):
         rows, left = experience.rows - origin, now.schedule.steps_by(last + 1) - experience.env_steps
         grown = rows >= (settings.growth or self.growth) * (self.rows_at_graph - origin)
         return now.index == last or (grown and not 0 < left < rows / 2)
+
+
+def _with_all_ancestors(graph: Graph) -> Graph:
+    """Every ancestor of a factor becomes a doubtful parent. What has no path to it still has no edge."""
+    added = np.zeros_like(graph.mask)
+    for index, parents in enumerate(graph.mask.T):
+        added[:, index] = (
+            np.isin(graph.causes, list(graph.ancestors(np.array(graph.causes)[parents]))) & ~parents
+        )
+    note = "cannot tell", "an ancestor in a densely coupled system"
+    marks = {(graph.causes[cause], graph.effects[effect]): note for cause, effect in np.argwhere(added)}
+    probability = np.where(added, np.nextafter(graph.threshold, 1), graph.probability)
+    return replace(graph, probability=probability, marks={**graph.marks, **marks})

@@ -1,4 +1,4 @@
-"""One round of GRADER: act, update the graph, update the networks.
+"""One round of GRADER: act, update the graph, update the model, improve the policy.
 
 Exploring with no task is the same round, with another behaviour. A learner is given the training environment
 alone. It never meets a true graph or the test phase.
@@ -15,12 +15,12 @@ from grader.core.rounds import Round, Schedule
 from grader.data.experience import Experience
 from grader.data.replay import Replay
 from grader.exploration.behaviour import Behaviour
+from grader.improvement.actor_critic import ActorCritic
+from grader.improvement.imitation import PlanMemory
 from grader.rollout.collector import Collector
 from grader.training.graph_updates import GraphUpdates
-from grader.training.imitation import PlanMemory
 from grader.training.stepping import GradientSteps
-from grader.training.updates import update_networks
-from grader.training.values import value_backups
+from grader.training.updates import update_model
 
 
 class Learner:
@@ -54,27 +54,30 @@ class Learner:
         self.goal_test = agent.goal_test if behaviour.rewarded else None
         self.slots: dict[int, dict[str, Any]] = {}  # where each environment stands, for resuming
         self.collector: Collector | None = None
+        self.actor_critic: ActorCritic | None = None
         agent.replay = experience.replay
 
     def round(self, now: Round, gradient_steps: GradientSteps) -> dict[str, float]:
         """Carry out the round `now`, learning through `gradient_steps`. Returns its metrics."""
         agent, experience = self.agent, self.experience
-        could_plan = agent.fitted and experience.env_steps > 0
         metrics = self.collect(now)
         if not len(experience.replay) or agent.config.recipe.learner == "none":
             return metrics
-        backups = value_backups(agent, now) if could_plan else None  # while the weights still suit the graph
 
         agent.learn_goal(self.goal_test, experience.success_ends_episode)
+        agent.learn_circles()
         self.graph_updates.update(now)
 
-        steps = self.behaviour.training_steps(now)
-        metrics |= update_networks(
-            agent, self.posterior, steps, self.plans.rows, backups, now, gradient_steps
+        metrics |= update_model(
+            agent, self.posterior, self.behaviour.training_steps(now), now, gradient_steps
         )
         agent.learn_masks()
         agent.fitted = True
         self.graph_updates.follow_gradient()
+
+        if self.actor_critic is not None and len(experience.replay.online()):
+            metrics |= self.actor_critic.improve(now, self.plans.examples())
+        metrics["bound"] = metrics["log_likelihood"] + metrics.get("log_policy", 0) - metrics["kl"]
         agent.refresh()
         return metrics | self.graph_updates.metrics()
 
@@ -84,7 +87,9 @@ class Learner:
             return {}
         experience, seed, mixture = self.experience, now.seed("collect"), self.behaviour.mixture(now)
         steps = now.ranks.count(now.schedule.steps_by(now.index + 1) - experience.env_steps)
-        own = self.collector.collect(steps, mixture.purposeful, mixture.random, mixture.random_share, seed)
+        own = self.collector.collect(
+            steps, mixture.purposeful, mixture.random, mixture.random_share, seed, mixture.is_stuck
+        )
         shares, plans = zip(
             *now.ranks.gather((own, self.plans.make(mixture.controller, steps, seed))), strict=True
         )
@@ -102,6 +107,8 @@ class Learner:
 
     def open(self, schedule: Schedule, ranks: Ranks) -> None:
         """Make this rank's share of the environments that the `schedule` has, among `ranks`."""
+        if self.agent.policy is not None:  # by now its weights are on their device
+            self.actor_critic = ActorCritic(self.agent)
         if self.make_env is not None:
             agent, rewarded, longest = self.agent, self.behaviour.rewarded, self.experience.longest_episode
             self.collector = Collector(

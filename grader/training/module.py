@@ -15,6 +15,7 @@ from grader.core.rounds import Round
 from grader.core.task import Task
 from grader.data.replay import Replay
 from grader.evaluation.monitor import Monitor
+from grader.improvement.migration import is_outdated, migrate
 from grader.runs.checkpoint import FORMAT, KEY, check_format
 from grader.training.learner import Learner
 from grader.training.relay import starts_children
@@ -50,6 +51,7 @@ class TrainingModule(lightning.LightningModule):
         self.history: list[dict[str, float]] = []
         self._optimizer: torch.optim.Optimizer | None = None
         self._optimizer_state: dict[str, Any] | None = None
+        self._policy_optimizer_state: dict[str, Any] | None = None
 
     @property
     def finished(self) -> bool:
@@ -67,8 +69,8 @@ class TrainingModule(lightning.LightningModule):
         return []
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        parts = self.agent.model, self.agent.policy, self.agent.critic, self.posterior
-        groups = [{"params": list(part.parameters())} for part in parts if part]
+        parts = self.agent.model, self.agent.outcomes, self.posterior
+        groups = [{"params": list(part.parameters())} for part in parts]
         decay = self.config.model.weight_decay
         self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=decay, fused=True)
         if self._optimizer_state is not None:
@@ -78,6 +80,8 @@ class TrainingModule(lightning.LightningModule):
     def on_train_start(self) -> None:
         self.ranks = Ranks(self.global_rank, self.trainer.world_size)
         self.learner.open(self.schedule, self.ranks)
+        if self.learner.actor_critic and self._policy_optimizer_state:
+            self.learner.actor_critic.optimizer.load_state_dict(self._policy_optimizer_state)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
         self.trainer.should_stop |= self.finished
@@ -114,6 +118,9 @@ class TrainingModule(lightning.LightningModule):
             "agent": self.agent.to_plain(),
             "posterior": self.posterior.state_dict(),
             "optimizer": self._optimizer.state_dict() if self._optimizer else self._optimizer_state,
+            "policy_optimizer": learner.actor_critic.optimizer.state_dict()
+            if learner.actor_critic
+            else self._policy_optimizer_state,
             "replay": learner.experience.stored.to_plain(),
             "imagined": torch.tensor(learner.plans.rows),
             "aides": learner.behaviour.state_dict(),
@@ -145,7 +152,6 @@ class TrainingModule(lightning.LightningModule):
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         """Take on a `snapshot`."""
         learner, progress = self.learner, snapshot["progress"]
-        self.agent.restore(snapshot["agent"])
         self.posterior.load_state_dict(snapshot["posterior"])
         self._optimizer_state, learner.plans.rows = snapshot["optimizer"], snapshot["imagined"].cpu().numpy()
         learner.behaviour.load_state_dict(snapshot.get("aides", {}))
@@ -153,7 +159,18 @@ class TrainingModule(lightning.LightningModule):
             for name in progress.keys() & part.saved:
                 setattr(part, name, progress[name])
         learner.experience.store(Replay.from_plain(snapshot["replay"]))
-        self.agent.replay = learner.experience.replay
+        self.agent.replay, self._policy_optimizer_state = (
+            learner.experience.replay,
+            snapshot.get("policy_optimizer"),
+        )
+        if is_outdated(snapshot):
+            migrate(self.agent, snapshot)
+            self._optimizer_state, learner.plans.rows = (
+                None,
+                learner.plans.rows[: None if self.agent.goal else 0],
+            )
+        else:
+            self.agent.restore(snapshot["agent"])
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:  # type: ignore[override]
         """After `ddp_spawn` or `ddp_fork`, Lightning brings only this back from the children."""

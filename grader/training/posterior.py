@@ -13,6 +13,7 @@ from grader.core.graph import Graph, edge_mask
 from grader.core.ranks import Ranks
 from grader.data.replay import Replay
 from grader.discovery.search import find_graph
+from grader.discovery.settings import DiscoverySettings
 
 FEWEST_ROWS = 10
 
@@ -56,7 +57,14 @@ class Posterior(nn.Module):
         if self.logits is not None:
             self.logits.data.copy_(torch.tensor(graph.over(self.factors).probability).logit(0.02))
 
-    def by_evidence(self, replay: Replay, previous: Graph, device: torch.device, ranks: Ranks) -> Graph:
+    def by_evidence(
+        self,
+        replay: Replay,
+        previous: Graph,
+        device: torch.device,
+        ranks: Ranks,
+        settings: DiscoverySettings | None = None,
+    ) -> Graph:
         """The coordinate update: run the discovery method on the stored steps.
 
         Args:
@@ -64,6 +72,7 @@ class Posterior(nn.Module):
             previous: The last graph, which gives the nodes and the start of the search.
             device: Where to compute.
             ranks: The processes, which share out the effects.
+            settings: The method and its settings, in place of the run's.
 
         Returns:
             The new graph, which is the same on every rank.
@@ -86,7 +95,13 @@ class Posterior(nn.Module):
                 rows = replace(rows, targets=np.nan_to_num(rows.targets))
                 rules = {"require": required.edges, "forbid": forbidden.edges}
                 graph = find_graph(
-                    rows, self.settings, seed=self.seed, start=previous, effects=mine, device=device, **rules
+                    rows,
+                    settings or self.settings,
+                    seed=self.seed,
+                    start=previous,
+                    effects=mine,
+                    device=device,
+                    **rules,
                 )
                 found.append((mine, graph))
         graph = self.obeying_rules(previous, data.factors)

@@ -1,10 +1,12 @@
 """Checking that a stored run's environment is still the one that it learned in."""
 
+import random
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
 import numpy as np
+import torch
 
 from grader.agent import Agent
 from grader.core.errors import InputError
@@ -90,7 +92,15 @@ def _repeat(
                     del rollout.running[slot]
             if envs.in_lockstep and not rollout.running:
                 break  # its other episodes would have to run to their ends first
-    return {number: replay_of(task, own) for number, own in moves.items()}, not envs.in_lockstep
+        # Two repeats of an environment that draws from these may agree by chance, so they prove nothing.
+        drawn = _next_draws()
+    with global_streams(attempt):
+        has_seeds = not envs.in_lockstep and drawn == _next_draws()
+    return {number: replay_of(task, own) for number, own in moves.items()}, has_seeds
+
+
+def _next_draws() -> tuple[float, ...]:
+    return random.random(), np.random.random(), float(torch.rand(()))  # noqa: NPY002
 
 
 def _alike(agent: Agent, first: Replay, second: Replay) -> bool:

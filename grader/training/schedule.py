@@ -20,10 +20,16 @@ def plan_schedule(config: Config, task: Task, logged_rows: int = 0) -> Schedule:
     """
     loop, steps, length = config.loop, config.steps, task.time_limit or USUAL_EPISODE
     rows, episodes = steps + logged_rows, config.evaluation.episodes
-    rounds, updates = min(40, steps // 40), round(min(40 * rows**0.5, 1.25 * rows))
+    rounds, updates = (
+        min(steps // 40, max(40, min(steps // 250, 200))),
+        round(min(40 * rows**0.5, 1.25 * rows)),
+    )
     if epochs := config.recipe.epochs:
         rounds = steps // length
         updates = epochs * sum(-(-done * length // config.model.batch) for done in range(1, rounds + 1))
+    policy_updates = round(min(config.policy.updates_per_step * steps, 360 * steps**0.5))
+    if loop.updates is not None:
+        policy_updates = min(policy_updates, loop.updates)
     return Schedule(
         steps=steps,
         rounds=loop.rounds or max(rounds, 10 if logged_rows else 1),
@@ -31,4 +37,5 @@ def plan_schedule(config: Config, task: Task, logged_rows: int = 0) -> Schedule:
         updates=updates if loop.updates is None else loop.updates,
         episodes=max(10, min(100, 5000 // length)) if episodes is None else episodes,
         points=config.evaluation.points,
+        policy_updates=policy_updates if config.policy.updates is None else config.policy.updates,
     )

@@ -47,13 +47,14 @@ class GradientSteps:
     """One round's use of the optimizer of a LightningModule, `module`, on one of the `ranks`."""
 
     def __init__(self, module: LightningModule, ranks: Ranks) -> None:
-        self.module, self.ranks, self.weights, self.taken = module, ranks, list(module.parameters()), 0
+        self.module, self.ranks, self.taken = module, ranks, 0
         wrapped: Any = module.optimizers()
         self.wrapped, self.optimizer, self.precision = (
             wrapped,
             wrapped.optimizer,
             module.trainer.precision_plugin,
         )
+        self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self.options, self.scaler = Stepping.of(module.trainer), getattr(self.precision, "scaler", None)
 
     def step(self, loss: Callable[[], Tensor], rate: float, edge_rate: float) -> None:

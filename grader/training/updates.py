@@ -1,58 +1,58 @@
-"""The networks' part of a round: gradient steps on the bound."""
+"""The world model's part of a round: gradient steps on the bound."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from grader.agent import Agent
 from grader.core.rounds import Round
 from grader.core.streams import global_streams
+from grader.core.threads import without_denormals
 from grader.data.replay import Replay
+from grader.improvement.outcome_loss import OutcomeLoss
 from grader.training.bound import Bound
-from grader.training.imitation import relabel_in_hindsight
 from grader.training.posterior import Posterior
 from grader.training.stepping import GradientSteps
-from grader.training.values import Backups
 
 DECAY_EVERY = 8  # updates between steps of weight decay
 EDGES_EVERY = 4  # with the gradient posterior, every fourth update moves the edges
 POOR_FIT = 0.5  # a share of variance
 
 
-def update_networks(
-    agent: Agent,
-    posterior: Posterior,
-    steps: Replay,
-    plans: np.ndarray,
-    backups: Backups | None,
-    now: Round,
-    gradient_steps: GradientSteps,
+def update_model(
+    agent: Agent, posterior: Posterior, steps: Replay, now: Round, gradient_steps: GradientSteps
 ) -> dict[str, float]:
-    """Train the model, the policy, the value and, under `graph.update gradient`, the edges.
+    """Train the world model, the outcomes and, under `graph.update gradient`, the edges.
 
     Args:
         agent: Holds the networks.
         posterior: q(G).
         steps: The real steps to learn from.
-        plans: Steps of plans in the model, for the policy to imitate.
-        backups: The value's targets, if there is a value.
         now: The round.
         gradient_steps: Applies each loss.
 
     Returns:
-        The terms of the bound afterwards.
+        The log-likelihood and the KL divergence afterwards, for each step.
     """
-    config = agent.config
+    config, steps = agent.config, agent.unwrapped(steps)
     relaxed = posterior.logits is not None and now.index <= now.schedule.last_graph_round
-    bound = Bound(agent, posterior, steps, _calibrate(agent, steps, plans, relaxed, now), relaxed)
+    agent.model.calibrate(
+        *(torch.tensor(rows, device=agent.device) for rows in (steps.inputs, steps.targets))
+    )
+    changes = config.model.changes or ("slow" if relaxed or config.mode == "explore" else "all")
+    if changes == "slow" and 8 * now.index <= now.schedule.rounds:
+        agent.model.keep_changes_for_slow_columns()
+    bound, outcomes = Bound(agent, posterior, steps, relaxed), OutcomeLoss.of(agent)
     generator, size = now.generator("update"), max(1, now.ranks.count(config.model.batch))
     beta = (now.index + 1) / now.schedule.rounds  # anneals the importance weights of prioritised sampling
 
     def loss() -> Tensor:
         own = bound.loss(size, beta, generator)
-        return own + backups.loss(size) if backups else own
+        return own + outcomes(2 * size, generator) if outcomes else own
 
-    with global_streams(now.seed("dropout")):  # a user's own layers draw from the global generator
+    with (
+        global_streams(now.seed("dropout")),
+        without_denormals(),
+    ):  # a user's own layers draw from the global generator
         for update in range(now.updates):
             scale, moves_edges = now.rate_scale(update), relaxed and update % EDGES_EVERY == EDGES_EVERY - 1
             rate = config.model.learning_rate * scale
@@ -69,18 +69,3 @@ def update_networks(
     if now.index == now.schedule.rounds // 2:  # by now, a poor fit means that parents kept apart act together
         agent.model.join(bound.unexplained() > POOR_FIT)
     return bound.terms(now.generator("bound", shared=True))
-
-
-def _calibrate(agent: Agent, steps: Replay, plans: np.ndarray, relaxed: bool, now: Round) -> list[np.ndarray]:
-    """Set the networks' units from the steps, and gather what the policy is to imitate."""
-    agent.model.calibrate(
-        *(torch.tensor(rows, device=agent.device) for rows in (steps.inputs, steps.targets))
-    )
-    changes = agent.config.model.changes or ("slow" if relaxed or agent.config.mode == "explore" else "all")
-    if changes == "slow" and 8 * now.index <= now.schedule.rounds:
-        agent.model.keep_changes_for_slow_columns()
-    if agent.policy is None or not len(steps.online()):
-        return []
-    agent.policy.features.calibrate(torch.tensor(np.hstack([steps.states, steps.goals]), device=agent.device))
-    rng = np.random.default_rng(now.seed("hindsight", shared=True))
-    return [relabel_in_hindsight(agent.task, steps, rng), plans]

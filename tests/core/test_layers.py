@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 # Lowest first. A part imports only those before it.
 LAYERS = """
-    core environments planners discovery configs config data logs models control agent rollout
+    core environments planners discovery configs config data logs models control improvement agent rollout
     exploration reports runs evaluation training baselines sweeps cli
 """.split()  # noqa: SIM905
 # Optional or slow parts, which a lower one loads inside a function when it is asked for them.

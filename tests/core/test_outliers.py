@@ -61,6 +61,8 @@ def test_a_large_reward_is_an_outlier_only_if_nothing_explains_it():
         (costs - 1000 * (inputs[:, 2] > 2.7), []),
         (1.0 * np.roll(ended, 1), []),
         (costs - 1e9 * np.roll(ended, 1), [901]),
+        (costs + 100 * (inputs[:, 2] > 2) - 1e9 * np.roll(ended, 1), [901]),
+        (1 - 1e9 * np.roll(ended, 1), [901]),
         ((inputs[:, 2] > 2) - 1e9 * np.roll(ended, 1), [901]),
     ]:
         assert np.flatnonzero(find_outlying_rewards(inputs, rewards, ended)).tolist() == rows

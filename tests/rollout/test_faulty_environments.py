@@ -17,6 +17,9 @@ from toys import QUICK, Clock, Point
 
 import grader
 from grader.cli import main
+from grader.control.goal_test import GoalTest
+from grader.core.action_masks import read_mask
+from grader.core.codec import Codec
 from grader.runs import checkpoint
 from grader.runs.summary import describe
 
@@ -428,3 +431,40 @@ def test_an_error_in_the_users_environment_keeps_its_traceback(place, tmp_path, 
 
 def test_a_return_near_1_is_not_printed_as_1():
     assert "0.967" in describe(json.loads('{"return": 0.967, "success": null}'))
+
+
+@pytest.mark.parametrize(("low", "high"), [(15, 25), (1, 10), (-10, -1), (-np.inf, -5)])
+def test_a_graded_goal_test_is_recognised_wherever_the_goals_lie(low, high):
+    goals = Codec.from_space(spaces.Box(low, high, (2,)))
+    test = GoalTest(lambda achieved, desired, _: -np.linalg.norm(achieved - desired, axis=-1), goals, {})
+    assert test.informative and test.graded
+
+
+def test_a_dict_of_masks_is_read_in_the_order_of_the_action_space():
+    actions = Codec.from_space(spaces.Dict({"grab": spaces.Discrete(2), "move": spaces.Discrete(3)}))
+    assert read_mask({"move": [1, 1, 0], "grab": [0, 1]}, actions).tolist() == [0, 1, 1, 1, 0]
+
+
+def near(state, action, after, target):
+    return -(after[:, 0] - target).abs()
+
+
+def test_another_partial_reward_makes_another_run(tmp_path):
+    train = partial(grader.train, Slider, steps=0, out=tmp_path, **SMALL)
+    train(reward=partial(near, target=1))
+    with pytest.raises(grader.InputError, match="holds another run"):
+        train(reward=partial(near, target=2))
+    with pytest.raises(grader.InputError, match="pass the function"):
+        grader.evaluate(tmp_path, env=Slider)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rare_slips_from_the_global_generator_are_no_change_of_the_environment(seed, tmp_path):
+    class Slippery(Slider):
+        max_steps = 6
+
+        def step(self, action):
+            return super().step(action * (np.random.random() > 0.1))  # noqa: NPY002
+
+    train = partial(grader.train, Slippery, steps=40, seed=seed, out=tmp_path, **SMALL | {"loop.updates": 4})
+    assert train().summary == train().summary

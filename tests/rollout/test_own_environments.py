@@ -12,7 +12,6 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from toys import QUICK, Cliff, Clock, Corridor, Dial, Ledge, Point, dial_reward, with_spaces
 
 import grader
-from grader.control.choosers import simulator_for
 from grader.control.goal_test import GoalTest
 from grader.control.goals import Goal
 from grader.control.stated_goal import stated_goal
@@ -236,7 +235,7 @@ def test_a_stated_goal_may_be_an_observation_or_name_factors():
 
 def test_a_new_reward_does_not_inherit_the_old_ones_value(tmp_path):
     grader.train(Dial, reward=lambda state, action, after: after[0], out=tmp_path, **BRIEF)
-    assert simulator_for(grader.load(tmp_path, reward=lambda state, action, after: -after[0])).tail is None
+    assert not grader.load(tmp_path, reward=lambda state, action, after: -after[0]).valued
 
 
 def test_a_key_of_both_the_observation_and_the_action_makes_two_factors():

@@ -57,9 +57,8 @@ def test_chemistry_is_solved_in_400_steps():
 
 
 def test_a_slippery_table_is_solved_by_weighing_every_outcome():
-    agent = grader.train(
-        "FrozenLake-v1", steps=3000, seed=11, **QUICK | {"evaluation": {"episodes": 100, "points": 0}}
-    )
+    settings = QUICK | {"evaluation": {"episodes": 100, "points": 0}, "policy.enabled": False}
+    agent = grader.train("FrozenLake-v1", steps=3000, seed=11, **settings)
     assert agent.summary["return"] > 0.3  # random actions get 0.014
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,14 @@ def files_of(run):
     return {file.name: file.read_bytes() for file in run.iterdir()}
 
 
+@cache
+def opened(kind):
+    """Each run is opened once, since its migration fits networks."""
+    before, agent = files_of(FORMAT_3 / kind), grader.load(FORMAT_3 / kind)
+    assert files_of(FORMAT_3 / kind) == before
+    return agent
+
+
 @pytest.mark.parametrize(
     ("kind", "steps", "worst_error"),
     [
@@ -53,8 +62,7 @@ def files_of(run):
     ],
 )
 def test_a_run_of_format_3_opens_whole_and_predicts_its_own_steps(kind, steps, worst_error):
-    run = FORMAT_3 / kind
-    before, agent = files_of(run), grader.load(run)
+    run, agent = FORMAT_3 / kind, opened(kind)
     assert agent.graph.to_plain() == grader.Graph.load(run).to_plain()
     assert agent.summary == json.loads((run / "summary.json").read_text())
     replay, columns = agent.replay, slice(agent.task.states.width)
@@ -65,7 +73,6 @@ def test_a_run_of_format_3_opens_whole_and_predicts_its_own_steps(kind, steps, w
         for guess in (forecast, replay.inputs)
     )
     assert error < worst_error * no_change
-    assert files_of(run) == before
 
 
 @pytest.mark.parametrize(
@@ -73,16 +80,16 @@ def test_a_run_of_format_3_opens_whole_and_predicts_its_own_steps(kind, steps, w
 )
 def test_an_agent_of_format_3_acts_as_well_as_it_did(kind, slack):
     stored = json.loads((FORMAT_3 / kind / "summary.json").read_text())
-    result = grader.evaluate(FORMAT_3 / kind, 10)
+    result = grader.evaluate(opened(kind), 10)
     assert result["return"] >= stored["return"] - slack
     assert result["length"] > 1
 
 
 def test_a_fitted_and_an_explored_run_of_format_3_plan_to_a_stated_goal():
-    fitted, state = grader.load(FORMAT_3 / "fitted"), {"x": 0, "v": 0, "gear": "low"}
+    fitted, state = opened("fitted"), {"x": 0, "v": 0, "gear": "low"}
     assert fitted.predict(state, {"u": 0.5})["gear"] == "high"
     assert fitted.act(state, goal={"x": 1})["u"] > 0 > fitted.act(state, goal={"x": -1})["u"]
-    explored = grader.load(FORMAT_3 / "explored")
+    explored = opened("explored")
     assert explored.act(np.zeros(4), goal={"s0": 1}) in grader.imagine(explored).action_space
 
 

@@ -29,7 +29,7 @@ def train(**more):
 
 
 def gradients(**trainer):
-    """What the optimizer is given at each update."""
+    """What the world model's optimizer is given at each update."""
     seen = []
 
     def record(optimizer, *_):
@@ -37,7 +37,7 @@ def gradients(**trainer):
         seen.append(torch.cat([weight.grad.flatten() for weight in weights if weight.grad is not None]))
 
     with register_optimizer_step_pre_hook(record):
-        train(trainer=trainer)
+        train(trainer=trainer, policy={"enabled": False})
     return seen
 
 
@@ -75,7 +75,7 @@ def test_accumulation_averages_batches_and_keeps_the_number_of_updates(monkeypat
         return len(sizes) * next(bound.agent.model.parameters()).sum()
 
     monkeypatch.setattr(Bound, "loss", loss)
-    monkeypatch.setattr("grader.training.values.Backups.loss", lambda *_: 0)
+    monkeypatch.setattr("grader.improvement.outcome_loss.OutcomeLoss.__call__", lambda *_: 0)
     assert [float(each[0]) for each in gradients(accumulate_grad_batches=2)] == [
         1.5,
         3.5,

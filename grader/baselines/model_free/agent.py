@@ -39,9 +39,8 @@ class Inputs(BaseFeaturesExtractor):
 class ModelFreeAgent(Agent):
     """An agent that acts by its `network` alone. It has no world model, so `fitted` stays false."""
 
-    def __init__(self, task: Task, config: Config, has_critic: bool | None = None) -> None:
-        super().__init__(task, config, has_critic)
-        self.policy = None
+    def __init__(self, task: Task, config: Config) -> None:
+        super().__init__(task, config)
         self.features = Features(np.concatenate([task.states.levels, task.goal_levels]))
         actions = action_space(task.actions)
         kind: Any = dqn.MultiInputPolicy if isinstance(actions, spaces.Discrete) else sac.MultiInputPolicy

@@ -29,7 +29,7 @@ class MDL(Discovery):
             many. Raise it for a dense system, in which weak parents would be left out.
     """
 
-    gives_evidence = True
+    gives_evidence = reads_sceptical = True
     max_columns = 1024
     _noise_free = False  # whether many steps were repeated, and always ended alike
 

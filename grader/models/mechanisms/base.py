@@ -73,7 +73,9 @@ class BatchedMechanism(Mechanism):
     is more work than a `Mechanism`, and several times as fast where there are many factors.
     """
 
-    def bind(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Network:
+    def bind(
+        self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor, members: slice
+    ) -> Network:
         """Work out once whatever the graph decides.
 
         Args:
@@ -81,17 +83,20 @@ class BatchedMechanism(Mechanism):
             used: The features that the result will be given, or None for all.
             owner: For each of those, the cause that it belongs to.
             mask: The graph, [those effects, causes, 1 or rows].
+            members: The members of the ensemble to run.
 
         Returns:
             The networks as one function. If gradients are on, it follows the weights as they learn. If not,
             it is for the present weights.
         """
-        weights, network = self.wire(effects, used, owner, mask)
+        weights, network = self.wire(effects, used, owner, mask, members)
         if torch.is_grad_enabled():
             return lambda features: network(weights(), features)
         return partial(network, weights())
 
-    def wire(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Wiring:
+    def wire(
+        self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor, members: slice
+    ) -> Wiring:
         """From the arguments of `bind`: a function that fetches the weights, and the network itself."""
         raise NotImplementedError
 

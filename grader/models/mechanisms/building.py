@@ -48,7 +48,9 @@ class Separate(BatchedMechanism):
         self.sizes = sizes
         self.networks = nn.ModuleList(make() for _ in range(sizes.effects * sizes.members))
 
-    def wire(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Wiring:
+    def wire(
+        self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor, members: slice
+    ) -> Wiring:
         sizes, gates = self.sizes, mask.index_select(1, owner)
         numbers = range(sizes.effects)[effects] if isinstance(effects, slice) else effects.tolist()
 
@@ -59,7 +61,8 @@ class Separate(BatchedMechanism):
                 if used is not None:
                     parents = parents.new_zeros(len(parents), sizes.features).index_copy(1, used, parents)
                 outputs += [
-                    self._run(effect * sizes.members + member, parents) for member in range(sizes.members)
+                    self._run(effect * sizes.members + member, parents)
+                    for member in range(sizes.members)[members]
                 ]
             return torch.cat(outputs).float()
 

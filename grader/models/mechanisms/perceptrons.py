@@ -61,8 +61,10 @@ class Perceptrons(StackedWeights):
     def _note_homes(self, *_: object) -> None:
         self.any_separate = bool((self.homes >= 0).any())
 
-    def wire(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Wiring:
-        count, (total, members) = len(mask), self.last.shape[:2]
+    def wire(
+        self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor, members: slice
+    ) -> Wiring:
+        count, total, running = len(mask), len(self.last), self.last[:, members].shape[1]
         gate, parents = mask.index_select(1, owner), None
         for_each_row = gate.shape[2] > 1
         dense = used is not None and not for_each_row and bool(gate.all())
@@ -70,7 +72,7 @@ class Perceptrons(StackedWeights):
         if used is not None and many and 2 * (most := int(gate.sum(1).max())) <= len(used):
             gate, parents = gate.topk(max(1, most), 1)
             owner, used = owner[parents.mT], used[parents.mT][:, None]
-            parents = parents[..., 0].repeat_interleave(members, 0)
+            parents = parents[..., 0].repeat_interleave(running, 0)
         elif used is not None and len(used) == self.first.shape[3]:
             used = None
         links = self._links(effects, owner) if self.any_separate else {}
@@ -78,6 +80,7 @@ class Perceptrons(StackedWeights):
             links |= {name: links.get(name, 1) * gate.mT[:, None] for name in ("first", "linear")}
 
         def own(name: str, weight: Tensor) -> Tensor:
+            weight = weight if running == weight.shape[1] else weight[:, members]
             if weight.shape[0] < total:
                 weight = weight.expand(count, -1, -1, -1)
             elif count < total:
@@ -89,9 +92,9 @@ class Perceptrons(StackedWeights):
         def network(weights: list[Tensor], features: Tensor) -> Tensor:
             first, first_bias, second, second_bias, last, last_bias, linear = weights
             if for_each_row:
-                features = (features * gate).repeat_interleave(members, 0)
+                features = (features * gate).repeat_interleave(running, 0)
             else:
-                features = features.expand(count * members, -1, -1) if parents is None else features[parents]
+                features = features.expand(count * running, -1, -1) if parents is None else features[parents]
             hidden = functional.leaky_relu_(torch.baddbmm(first_bias, first, features), self.leak)
             hidden = functional.leaky_relu_(torch.baddbmm(second_bias, second, hidden), self.leak)
             return torch.baddbmm(last_bias, last, hidden).baddbmm(linear, features).flatten(0, 1).float()

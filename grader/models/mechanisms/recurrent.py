@@ -22,7 +22,9 @@ class Recurrent(StackedWeights):
         self.decoder = initial(generator, *shape, outputs, width, fan_in=width)
         self.last_bias = nn.Parameter(torch.zeros(*shape, outputs, 1))
 
-    def wire(self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor) -> Wiring:
+    def wire(
+        self, effects: Tensor | slice, used: Tensor | None, owner: Tensor, mask: Tensor, members: slice
+    ) -> Wiring:
         causes = [(cause, (owner == cause).nonzero()[:, 0]) for cause in owner.unique().tolist()]
 
         def network(weights: list[Tensor], features: Tensor) -> Tensor:
@@ -37,4 +39,4 @@ class Recurrent(StackedWeights):
                 hidden = hidden + opening * (proposal - hidden)
             return (decoder @ hidden + last_bias).flatten(0, 2).float()
 
-        return lambda: [weight[effects] for weight in self.parameters()], network
+        return lambda: [weight[effects, members] for weight in self.parameters()], network

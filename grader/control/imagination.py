@@ -1,0 +1,146 @@
+"""Rolling the model forward with sampled outcomes, each row under one member of the ensemble.
+
+This is the trajectory sampling of PETS (Chua et al., 2018). Its rollouts teach the value, as in MBPO (Janner
+et al., 2019), and decide between a plan and the policy.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from grader.control.knowledge import Knowledge
+from grader.control.objective import Objective
+from grader.models.policy import Choice
+from grader.models.predictor import MaskedPredictor
+
+MARGIN = 0.25  # imagined states stay within the range seen so far, widened by this share on each side
+# A reward's value has no bound, so a search finds the states where it is too high.
+CAUTION_FOR_A_GOAL, CAUTION_FOR_A_REWARD = 0.5, 4.0
+
+
+class Trajectories(NamedTuple):
+    """Real or imagined steps. Those of one episode lie together, in order."""
+
+    states: Tensor
+    actions: Tensor
+    next_states: Tensor
+    goals: Tensor
+    rewards: Tensor
+    ended: Tensor  # other than by reaching a goal
+    last: Tensor  # the row of the latest step of the same episode
+
+
+class Imagination:
+    """The model, the objective and the policy of `known`, fixed for the present weights."""
+
+    @torch.no_grad()
+    def __init__(self, known: Knowledge) -> None:
+        self.known, self.objective, model = known, Objective(known), known.model
+        relevant = known.graph.ancestors(known.aims())
+        effects = [i for i, factor in enumerate(known.task.factors.state) if factor.name in relevant]
+        predictors = [
+            MaskedPredictor(model, effects, member=m) for m in range(model.members if effects else 0)
+        ]
+        self.members = [(predictor.columns, predictor.bind()) for predictor in predictors]
+        seen = np.nan_to_num(np.vstack([known.replay.states, known.replay.next_states]))
+        margin = MARGIN * np.ptp(seen, axis=0)
+        self.low, self.high = known.as_tensor(seen.min(0) - margin), known.as_tensor(seen.max(0) + margin)
+
+    def choice(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Choice]:
+        """The features of [rows, columns] of `states` and `goals`, and the policy's distribution there."""
+        known = self.known
+        assert known.policy is not None
+        features = known.policy.encoder(states, goals)
+        return features, known.policy.choice(features, known.masks(states) if known.masks else None)
+
+    def value(self, states: Tensor, goals: Tensor) -> Tensor:
+        """The value of following the policy from each of the `states` towards its goal in `goals`."""
+        assert self.known.value is not None
+        return self.known.value(*self.choice(states, goals))
+
+    def step(self, states: Tensor, actions: Tensor, generator: Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """Draw what `actions` do in `states`, with `generator`. Each member takes an equal run of the rows.
+
+        Returns:
+            The next states, the rewards, and whether each step ended its episode.
+        """
+        after, inputs = states.clone(), torch.cat([states, actions], 1)
+        parts = (rows.tensor_split(max(1, len(self.members))) for rows in (inputs, after))
+        for (columns, predict), rows, own in zip(self.members, *parts, strict=False):
+            own.index_copy_(1, columns, predict(rows.T).draw(generator).T.to(own))
+        after = after.nan_to_num_().clamp_(self.low, self.high)
+        if self.objective.goal is not None:
+            after[:, self.known.task.states.width :] = self.objective.achieved(after)
+        rewards, chance = self.objective.predict(states, actions, after)
+        ended = torch.empty_like(chance).uniform_(generator=generator) < chance
+        return after, rewards[:, 1].where(ended, rewards[:, 0]), ended
+
+    def roll_out(
+        self,
+        states: Tensor,
+        goals: Tensor,
+        steps: int,
+        act: Callable[[int, Tensor], Tensor],
+        generator: Generator,
+    ) -> tuple[Trajectories, Tensor]:
+        """Imagine a trajectory from each state.
+
+        Args:
+            states: The starts, [rows, columns].
+            goals: The goal of each.
+            steps: The length of a trajectory.
+            act: From the number of a step and its states to the actions.
+            generator: The source of the outcomes' randomness.
+
+        Returns:
+            The steps, and which of them come before their trajectory's end.
+        """
+        trace, alive = [], torch.ones(len(states), dtype=torch.bool, device=states.device)
+        for step in range(steps):
+            actions = act(step, states)
+            after, rewards, ended = self.step(states, actions, generator)
+            trace.append((states, actions, after, goals, rewards, ended, alive))
+            states, alive = after, alive & ~self.objective.pay(after, goals, rewards, ended)[1]
+        *parts, happens = (torch.stack(part, 1).flatten(0, 1) for part in zip(*trace, strict=True))
+        last = steps * torch.arange(len(states), device=states.device) + happens.view(-1, steps).sum(1) - 1
+        return Trajectories._make([*parts, last.repeat_interleave(steps)]), happens
+
+    def prefers_plans(self, states: Tensor, goals: Tensor, plans: Tensor, generator: Generator) -> Tensor:
+        """Try each plan and the policy on particles, so that no plan wins by one member's error or by luck.
+
+        Args:
+            states: Where the plans start, [plans, columns].
+            goals: Their goals.
+            plans: Their actions, [plans, steps, columns].
+            generator: The source of the outcomes' randomness.
+
+        Returns:
+            For each plan, whether it beats the policy by the margin that `planner.caution` sets.
+        """
+        settings, policy, steps = self.known.config.planner, self.known.policy, plans.shape[1]
+        assert policy is not None and settings.particles
+        shape = settings.particles, 2, len(plans)
+        states, goals, plans = (
+            part.repeat(2 * settings.particles, *[1] * (part.dim() - 1)) for part in (states, goals, plans)
+        )
+        planned = torch.arange(2, device=states.device).view(1, 2, 1).expand(shape).reshape(-1, 1) == 0
+
+        def act(step: int, states: Tensor) -> Tensor:
+            own = policy.act(self.choice(states, goals)[1])
+            actions = plans[:, step].where(planned, own)
+            return self.known.masks.correct(states, actions) if self.known.masks else actions
+
+        trace, happens = self.roll_out(states, goals, steps, act, generator)
+        rewards, ended = self.objective.pay(trace.next_states, trace.goals, trace.rewards, trace.ended)
+        discounts = self.objective.discount ** torch.arange(steps + 1, device=states.device)
+        later = (
+            self.value(trace.next_states[steps - 1 :: steps], goals) * (happens & ~ended)[steps - 1 :: steps]
+        )
+        returns = torch.cat([(rewards * happens).view(-1, steps), later[:, None]], 1) @ discounts
+        gains = returns.view(shape).diff(dim=1)[:, 0].neg()
+        doubt = gains.std(0, correction=0) / settings.particles**0.5 + self.known.value_error
+        usual = CAUTION_FOR_A_GOAL if self.objective.goal else CAUTION_FOR_A_REWARD
+        return gains.mean(0) > (usual if settings.caution is None else settings.caution) * doubt

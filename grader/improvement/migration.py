@@ -1,0 +1,65 @@
+"""Opening a run from before checkpoint format 4, whose policy, value and reward networks no longer exist."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from grader.control.knowledge import Knowledge
+from grader.core.ranks import Ranks
+from grader.core.rounds import Round, Schedule
+from grader.core.threads import torch_threads
+from grader.improvement.actor_critic import ActorCritic
+from grader.improvement.outcome_loss import OutcomeLoss
+
+OUTCOME_UPDATES, POLICY_UPDATES, ROUNDS = 1500, 4000, 10
+
+
+def migrate(known: Knowledge, snapshot: Mapping[str, Any]) -> None:
+    """Give an agent the stored graph and world model, and fit its other networks anew from the stored steps.
+
+    Args:
+        known: An untrained agent with the run's replay, and its reward function if it has one.
+        snapshot: The run's checkpoint, which is left as it is.
+    """
+    plain, gone = snapshot["agent"], ("policy.", "critic.")
+    kept = {name: weight for name, weight in plain["weights"].items() if not name.startswith(gone)}
+    known.restore({**plain, "weights": known.state_dict() | kept})
+    if not (known.fitted and len(known.replay.online())):
+        return
+    if known.goal is not None:
+        known.goal = known.goal.upgraded(known.replay.online(), known.goal_test)
+    known.set_graph(known.with_thresholds(known.graph))
+    outcomes, learns_policy = OutcomeLoss.of(known), known.policy is not None and known.has_objective
+    if outcomes or learns_policy:
+        warnings.warn(
+            f"this run has format {snapshot['format']}, so its policy, value and reward networks are "
+            "fitted anew from its stored steps. Its graph, its world model and its files stay as they are",
+            stacklevel=2,
+        )
+    with torch_threads(known.config.threads), torch.inference_mode(False), torch.enable_grad():
+        if outcomes:
+            optimizer, generator = (
+                torch.optim.AdamW(known.outcomes.parameters()),
+                torch.Generator().manual_seed(0),
+            )
+            for update in range(OUTCOME_UPDATES):
+                optimizer.param_groups[0]["lr"] = 5e-3 * (1 - update / OUTCOME_UPDATES)
+                outcomes(256, generator).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        if learns_policy:
+            rows, learner = len(known.replay), ActorCritic(known)
+            plans = snapshot["imagined"].numpy() if known.goal and not known.reward else np.zeros((0, 0))
+            schedule = Schedule(0, ROUNDS, 0, 0, 0, 0, min(POLICY_UPDATES, 3 * rows) + rows // 4)
+            for index in range(ROUNDS):
+                learner.improve(Round(index, schedule, known.config.seed, Ranks(), known.device), plans)
+                known.weigh_errors(known.replay.online())
+    known.refresh()
+
+
+def is_outdated(snapshot: Mapping[str, Any]) -> bool:
+    """Whether the networks in `snapshot` need `migrate`."""
+    return snapshot["format"] < 4
