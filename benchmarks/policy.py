@@ -6,7 +6,6 @@ from statistics import mean
 from time import process_time
 
 import grader
-from grader.control.planning import Planning
 
 
 def cost() -> None:
@@ -43,10 +42,9 @@ def proposals() -> None:
 
 
 def _with_budget(run: Path, samples: int, proposed: int) -> grader.Agent:
-    agent = grader.load(run)
+    agent = grader.load(run, planner={"samples": samples})
     policy = agent.config.policy.model_copy(update={"proposals": proposed})
     agent.config = agent.config.model_copy(update={"policy": policy})
-    agent.planning = Planning.choose(agent.config.planner.model_copy(update={"samples": samples}), agent.task)
     return agent
 
 

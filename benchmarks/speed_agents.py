@@ -24,7 +24,7 @@ from grader.runs import checkpoint
 from grader.runs.folder import RunFolder
 from grader.training.stepping import GradientSteps
 from grader.training.train import run
-from grader.training.updates import update_networks
+from grader.training.updates import update_model
 
 QUIET = {"evaluation.episodes": 0, "steps": 1000}
 EXPLORING = {"mode": "explore", "env.kind": "nonlinear"}
@@ -112,7 +112,7 @@ def _jobs(system: str, preset: str, settings: dict[str, Any], folder: Path) -> I
 
 
 def _update(folder: Path) -> Row:
-    """A round's gradient steps for the model and the policy, with all that the round does for them."""
+    """A round's gradient steps for the world model, with all that the round does for them."""
     learner, found = grader.learner(folder / "config.yaml"), []
 
     class Time(Callback):
@@ -121,8 +121,8 @@ def _update(folder: Path) -> Row:
             agent, schedule = learner.agent, replace(learner.schedule, rounds=9, updates=10 * UPDATES)
             now = Round(2, schedule, 0, learner.ranks, learner.device)
             assert now.updates == UPDATES
-            parts = agent, learner.posterior, agent.replay, learner.learner.plans.rows, None, now
-            found.extend(against_products(lambda: update_networks(*parts, GradientSteps(learner, now.ranks))))
+            parts = agent, learner.posterior, agent.replay, now
+            found.extend(against_products(lambda: update_model(*parts, GradientSteps(learner, now.ranks))))
             raise StopIteration
 
     with suppress(StopIteration):

@@ -16,8 +16,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from timing import Row, seconds
 
 import grader
-from grader.control.choosers import simulator_for
-from grader.control.planning import Planning
+from grader.config import with_overrides
+from grader.control.choosers import controller_for, simulator_for
 from grader.runs import checkpoint
 
 TARGET, STRIDE, SEEDS = -200, 500, range(3)
@@ -75,11 +75,13 @@ def _planning(agent: grader.Agent) -> Iterator[Row]:
         product((1.0, 2.0), (0.1, 1.0)), key=lambda each: _play(*_mppi(agent, 32, *each), range(100, 103))[0]
     )
     their_return, theirs = _play(*_mppi(agent, 32, *tuned), range(10))
+    config = agent.config
     for label, settings in (
         ("default", {}),
         ("`mppi` with one iteration", {"name": "mppi", "iterations": 1}),
     ):
-        agent.planning = Planning.choose(agent.config.planner.model_copy(update=settings), agent.task)
+        agent.config = with_overrides(config, {"planner": settings})
+        agent.refresh()
         our_return, ours = _play(agent.act, agent.reset, range(10))
         note = f"return {our_return:.0f} against {their_return:.0f}"
         yield Row(
@@ -106,7 +108,8 @@ def _mppi(agent: grader.Agent, samples: int, noise: float, temperature: float) -
     """pytorch-mppi with the agent's model, reward, terminal value and horizon; one model call a step."""
     from pytorch_mppi import MPPI
 
-    simulator, last = simulator_for(agent), {}
+    simulator, last, goal = simulator_for(agent), {}, torch.zeros(1, 0)
+    tail = controller_for(agent, simulator, torch.Generator()).pose(torch.zeros(1, 3), goal).tail
 
     def dynamics(state: torch.Tensor, action: torch.Tensor) -> torch.Tensor:
         after, last["reward"], _ = simulator.step(state[None], action[None])
@@ -122,7 +125,7 @@ def _mppi(agent: grader.Agent, samples: int, noise: float, temperature: float) -
         lambda_=temperature,
         u_min=torch.tensor([-2.0]),
         u_max=torch.tensor([2.0]),
-        terminal_state_cost=lambda states, actions: -simulator.tail(states[:, :, -1])[0],
+        terminal_state_cost=lambda states, actions: -tail(states[:, :, -1])[0],
     )
     infer = torch.inference_mode()
     return infer(lambda state: mppi.command(torch.tensor(state)).numpy()), infer(mppi.reset)
