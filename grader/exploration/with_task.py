@@ -35,7 +35,7 @@ class TaskBehaviour(Behaviour):
             return Mixture(random, random, 1)
         if self.repeats_successes(now):
             return Mixture(self._repeating_successes(random), random, share)
-        if not self._planner_acts():
+        if not self.planner_acts():
             policy = self._with_further_goals(policy_chooser(self.agent, generator), now.seed("goals"))
             return Mixture(policy, random, 0, is_stuck=self._stuck_test())
         controller = self._optimistic_planner(now.progress, generator)
@@ -58,7 +58,8 @@ class TaskBehaviour(Behaviour):
             actions.isdisjoint(agent.graph.ancestors([side.names[owner]])) for owner in side.owner[changed]
         )
 
-    def _planner_acts(self) -> bool:
+    def planner_acts(self) -> bool:
+        """Whether the planner collects the steps, and not the policy."""
         agent, config = self.agent, self.config
         if agent.policy is None or config.loop.planner_acts is not None:
             return agent.policy is None or bool(config.loop.planner_acts)

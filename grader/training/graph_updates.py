@@ -20,6 +20,7 @@ from grader.exploration.task_free import TaskFreeBehaviour
 from grader.exploration.with_task import TaskBehaviour
 from grader.training.posterior import FEWEST_ROWS, Posterior
 
+SETTLED = 0.9  # from this share of the run on, a policy has no time to learn to do without an input
 WARM_ROWS = 1000  # before this, a new edge learns faster from random weights than from none
 
 
@@ -57,7 +58,14 @@ class GraphUpdates:
             graph, self.rows_at_graph = self._discover(graph, now), experience.rows
             if agent.fitted and experience.rows > WARM_ROWS:
                 agent.model.forget_absent()
+        policy, behaviour = agent.policy, self.behaviour
+        settled = (
+            now.progress >= SETTLED and isinstance(behaviour, TaskBehaviour) and not behaviour.planner_acts()
+        )
+        reads = policy.reads.clone() if policy is not None and settled else None
         agent.set_graph(agent.with_thresholds(graph, self.posterior.forbidden[:, -1]))
+        if policy is not None and reads is not None:
+            policy.set_reads(policy.reads.maximum(reads))
 
     def follow_gradient(self) -> None:
         """If the edges have learned with the networks, make the agent obey them as they now are."""

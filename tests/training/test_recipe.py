@@ -170,3 +170,15 @@ def test_a_mispredicted_column_costs_trust_while_it_rests(brink):
     for _ in range(10):
         agent.weigh_errors(resting, steps.states)
     assert agent.trust == pytest.approx(before) and before < brink.trust
+
+
+@pytest.mark.parametrize(("dropped_at", "still_read"), [(0.5, False), (0.9, True)])
+def test_a_policy_keeps_an_input_that_the_graph_drops_too_late(monkeypatch, dropped_at, still_read):
+    def discover(updates, previous, now):
+        unread = np.array(previous.causes)[:, None] == ("s1" if now.progress >= dropped_at else "")
+        return replace(previous, probability=np.ones_like(previous.probability) * ~unread)
+
+    monkeypatch.setattr("grader.training.graph_updates.GraphUpdates._discover", discover)
+    agent = grader.train(Dial, steps=100, graph={"every": 1}, loop={"rounds": 20, "updates": 20}, **QUICK)
+    assert "s1" not in {cause for cause, _ in agent.graph.edges}
+    assert bool(agent.policy.reads[0, 1]) == still_read
