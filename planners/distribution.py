@@ -71,8 +71,7 @@ class PlanDistribution:
         noise = _colouring(self.correlations, horizon, device) @ white
         noise = noise.view(groups, horizon, problems, columns, -1)
         noise = noise.permute(1, 2, 3, 0, 4).flatten(3)[..., :count].transpose(2, 3)
-        shares = noise.new_tensor(self.spread_shares).repeat(-(-count // len(self.spread_shares)))
-        plans = torch.addcmul(self.mean, self.std, noise * shares[:count, None])
+        plans = torch.addcmul(self.mean, self.std, noise * _in_turn(self.spread_shares, count, device))
         if len(self.categories):
             # Categories are drawn through the same noise, so that they too persist from step to step.
             drawn = (torch.special.ndtr(noise) > self.chances.cumsum(0)[:-1]).sum(0)
@@ -104,6 +103,12 @@ class PlanDistribution:
         chances = ((plans == self.categories) * weights).sum(3, keepdim=True)
         self.mean, self.std = mean.lerp(self.mean, momentum), std.lerp(self.std, momentum)
         self.chances = chances.lerp(self.chances, momentum)
+
+
+@lru_cache(maxsize=256)
+def _in_turn(values: tuple[float, ...], count: int, device: torch.device) -> Tensor:
+    """[count, 1]. It is kept, since a copy from the host would make a GPU wait."""
+    return torch.tensor([[values[place % len(values)]] for place in range(count)], device=device)
 
 
 @lru_cache(maxsize=256)

@@ -152,7 +152,8 @@ class PolicySettings(Settings):
     """The value's discount (default: 1 - 5 / time limit, at least 0.9, and 0.95 for a goal with 50
     steps or more; at most 0.99 with a goal, 0.995 with endings, else 0.98; 0.95 with no time limit)."""
     bfloat16: bool | None = None
-    """Train their hidden layers in bfloat16 (default: on a CPU with AVX-512's instructions for it)."""
+    """Train their hidden layers, and imagine their steps, in bfloat16 (default: on a CPU with AVX-512's
+    instructions for it)."""
     n_step: Annotated[int, Field(gt=0, le=100)] = 4
     """Rewards that a backup sums before it reads the value."""
     target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
@@ -285,6 +286,9 @@ class Config(Settings):
     evaluation: EvaluationSettings = EvaluationSettings()
     threads: PositiveInt = 1
     """Torch threads in each process; small models run fastest on one."""
+    fuse: bool | None = None
+    """On a GPU, replay updates, rollouts and plans as CUDA graphs; on a CPU, compile the policy's update
+    (default: on a GPU, and on a CPU from 30,000 such updates on)."""
     trainer: dict[str, Any] = {}
     """Arguments of Lightning's Trainer, such as --trainer.devices 2."""
 
@@ -317,7 +321,7 @@ class Config(Settings):
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """The settings that make two runs different. Where a run executes is not among them."""
         ours, theirs = (
-            _flatten(c.model_dump(mode="json", exclude={"trainer", "threads"}))
+            _flatten(c.model_dump(mode="json", exclude={"trainer", "threads", "fuse"}))
             | {f"trainer.{key}": c.trainer.get(key) for key in STEPPING}
             for c in (self, other)
         )

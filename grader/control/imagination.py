@@ -5,7 +5,7 @@ et al., 2019), and decide between a plan and the policy.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,14 @@ from torch import Generator, Tensor
 
 from grader.control.knowledge import Knowledge
 from grader.control.objective import Objective
+from grader.core.fusion import Captured
 from grader.models.policy import Choice
 from grader.models.predictor import MaskedPredictor
 
 MARGIN = 0.25  # imagined states stay within the range seen so far, widened by this share on each side
 # The further a plan may stray from the policy, and the less bounded the value, the more a search can exploit.
 STEERING_CAUTION, GOAL_CAUTION, REWARD_CAUTION = 0.1, 0.5, 4.0
+SLIGHT_GAIN = 0.002  # in standard deviations of the value: offsets that gain less do not repay their time
 
 
 class Trajectories(NamedTuple):
@@ -34,20 +36,31 @@ class Trajectories(NamedTuple):
     last: Tensor  # the row of the latest step of the same episode
 
 
+class Imagined(NamedTuple):
+    """One step of each of some imagined trajectories."""
+
+    actions: Tensor
+    next_states: Tensor
+    rewards: Tensor
+    ended: Tensor  # other than by reaching a goal
+    over: Tensor  # for any reason
+
+
 class Imagination:
-    """The model, the objective and the policy of `known`, fixed for the present weights."""
+    """The model of `known`, in `bfloat16` or not, with its objective and policy, for the present weights."""
 
     @torch.no_grad()
-    def __init__(self, known: Knowledge) -> None:
+    def __init__(self, known: Knowledge, bfloat16: bool = False) -> None:
         self.known, self.objective, model = known, Objective(known), known.model
         effects = known.relevant_effects
         predictors = [
             MaskedPredictor(model, effects, member=m) for m in range(model.members if effects else 0)
         ]
-        self.members = [(predictor.columns, predictor.bind()) for predictor in predictors]
+        self.members = [(predictor.columns, predictor.bind(bfloat16=bfloat16)) for predictor in predictors]
         seen = np.nan_to_num(np.vstack([known.replay.states, known.replay.next_states]))
         margin = MARGIN * np.ptp(seen, axis=0)
         self.low, self.high = known.as_tensor(seen.min(0) - margin), known.as_tensor(seen.max(0) + margin)
+        self._policy_steps: dict[Generator, Captured[Imagined]] = {}
 
     def choice(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Choice]:
         """The features of [rows, columns] of `states` and `goals`, and the policy's distribution there."""
@@ -61,11 +74,10 @@ class Imagination:
         assert self.known.value is not None
         return self.known.value(*self.choice(states, goals))
 
-    def step(self, states: Tensor, actions: Tensor, generator: Generator) -> tuple[Tensor, Tensor, Tensor]:
-        """Draw what `actions` do in `states`, with `generator`. Each member takes an equal run of the rows.
+    def step(self, states: Tensor, actions: Tensor, goals: Tensor, generator: Generator) -> Imagined:
+        """Draw what `actions` do in `states`, for `goals`, with `generator`.
 
-        Returns:
-            The next states, the rewards, and whether each step ended its episode.
+        Each member takes an equal run of the rows.
         """
         after, inputs = states.clone(), torch.cat([states, actions], 1)
         parts = (rows.tensor_split(max(1, len(self.members))) for rows in (inputs, after))
@@ -76,36 +88,23 @@ class Imagination:
             after[:, self.known.task.states.width :] = self.objective.achieved(after)
         rewards, chance = self.objective.predict(states, actions, after)
         ended = torch.empty_like(chance).uniform_(generator=generator) < chance
-        return after, rewards[:, 1].where(ended, rewards[:, 0]), ended
+        rewards = rewards[:, 1].where(ended, rewards[:, 0])
+        return Imagined(actions, after, rewards, ended, self.objective.pay(after, goals, rewards, ended)[1])
 
-    def roll_out(
-        self,
-        states: Tensor,
-        goals: Tensor,
-        steps: int,
-        act: Callable[[int, Tensor], Tensor],
-        generator: Generator,
+    def follow_policy(
+        self, states: Tensor, goals: Tensor, steps: int, generator: Generator
     ) -> tuple[Trajectories, Tensor]:
-        """Imagine a trajectory from each state.
+        """`roll_out` from `states` to `goals` for some `steps`, with the policy's draws from `generator`."""
+        if generator not in self._policy_steps:
+            step = partial(self._policy_step, generator)
+            self._policy_steps[generator] = Captured(step, generator, self.known.captures)
+        return roll_out(states, goals, steps, lambda _, states: self._policy_steps[generator](states, goals))
 
-        Args:
-            states: The starts, [rows, columns].
-            goals: The goal of each.
-            steps: The length of a trajectory.
-            act: From the number of a step and its states to the actions.
-            generator: The source of the outcomes' randomness.
-
-        Returns:
-            The steps, and which of them come before their trajectory's end.
-        """
-        trace, alive = [], torch.ones(len(states), dtype=torch.bool, device=states.device)
-        for step in range(steps):
-            actions = act(step, states)
-            after, rewards, ended = self.step(states, actions, generator)
-            trace.append((states, actions, after, goals, rewards, ended, alive))
-            states, alive = after, alive & ~self.objective.pay(after, goals, rewards, ended)[1]
-        *parts, happens = (torch.stack(part, 1).flatten(0, 1) for part in zip(*trace, strict=True))
-        return Trajectories._make([*parts, _last_rows(happens.view(-1, steps))]), happens
+    def _policy_step(self, generator: Generator, states: Tensor, goals: Tensor) -> Imagined:
+        assert self.known.policy is not None
+        return self.step(
+            states, self.known.policy.act(self.choice(states, goals)[1], generator), goals, generator
+        )
 
     def while_sure(self, steps: Trajectories, happens: Tensor, length: int) -> tuple[Trajectories, Tensor]:
         """Cut a result of `roll_out`, of this `length`, before each first step that the model doubts."""
@@ -139,7 +138,7 @@ class Imagination:
             For each plan, whether it beats the policy by the margin that `planner.caution` sets.
         """
         settings, policy, steps = self.known.config.planner, self.known.policy, plans.shape[1]
-        assert policy is not None and settings.particles
+        assert policy is not None and self.known.value is not None and settings.particles
         shape = settings.particles, 2, len(plans)
         states, goals, plans = (
             part.repeat(2 * settings.particles, *[1] * (part.dim() - 1)) for part in (states, goals, plans)
@@ -153,7 +152,9 @@ class Imagination:
             actions = plans[:, step].where(planned, own)
             return self.known.masks.correct(states, actions) if self.known.masks else actions
 
-        trace, happens = self.roll_out(states, goals, steps, act, generator)
+        trace, happens = roll_out(
+            states, goals, steps, lambda step, now: self.step(now, act(step, now), goals, generator)
+        )
         rewards, ended = self.objective.pay(trace.next_states, trace.goals, trace.rewards, trace.ended)
         discounts = self.objective.discount ** torch.arange(steps + 1, device=states.device)
         later = (
@@ -163,7 +164,31 @@ class Imagination:
         gains = returns.view(shape).diff(dim=1)[:, 0].neg()
         doubt = gains.std(0, correction=0) / settings.particles**0.5 + self.known.value_error
         usual = STEERING_CAUTION if steer else GOAL_CAUTION if self.objective.goal else REWARD_CAUTION
-        return gains.mean(0) > (usual if settings.caution is None else settings.caution) * doubt
+        margin = (usual if settings.caution is None else settings.caution) * doubt
+        return gains.mean(0) > (margin + SLIGHT_GAIN * self.known.value.scale if steer else margin)
+
+
+def roll_out(
+    states: Tensor, goals: Tensor, steps: int, advance: Callable[[int, Tensor], Imagined]
+) -> tuple[Trajectories, Tensor]:
+    """Imagine a trajectory from each state.
+
+    Args:
+        states: The starts, [rows, columns].
+        goals: The goal of each.
+        steps: The length of a trajectory.
+        advance: From the number of a step and its states to what happens in it.
+
+    Returns:
+        The steps, and which of them come before their trajectory's end.
+    """
+    trace, alive = [], torch.ones(len(states), dtype=torch.bool, device=states.device)
+    for number in range(steps):
+        step = advance(number, states)
+        trace.append((states, step.actions, step.next_states, goals, step.rewards, step.ended, alive))
+        states, alive = step.next_states, alive & ~step.over
+    *parts, happens = (torch.stack(part, 1).flatten(0, 1) for part in zip(*trace, strict=True))
+    return Trajectories._make([*parts, _last_rows(happens.view(-1, steps))]), happens
 
 
 def _last_rows(happens: Tensor) -> Tensor:

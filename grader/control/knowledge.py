@@ -24,6 +24,7 @@ from grader.models.angles import find_circles, on_circle
 from grader.models.contexts import Contexts
 from grader.models.features import Features
 from grader.models.masks import MaskModel
+from grader.models.mechanisms.base import StackedWeights
 from grader.models.outcomes import Outcomes, find_thresholds
 from grader.models.policy import Policy
 from grader.models.predictor import MaskedPredictor
@@ -132,12 +133,15 @@ class Knowledge(nn.Module):
     def trust(self) -> float:
         """How far fresh steps have borne out the model, from 0 to 1, in the columns that matter.
 
-        A column that is mispredicted whenever it moves, such as a contact, keeps its share of the error while
-        it rests.
+        Those are the columns between the actions and the objective. No policy can exploit an error in what it
+        cannot influence, such as a random walk. A column that is mispredicted whenever it moves, such as a
+        contact, keeps its share of the error while it rests.
         """
-        side, (misses, changes) = self.task.factors.effects, self.errors.cpu().numpy()
-        relevant = np.isin(side.names, list(self.model_graph.ancestors(self.aims())))[
-            side.owner[: len(misses)]
+        factors, graph, (misses, changes) = self.task.factors, self.model_graph, self.errors.cpu().numpy()
+        actions = {factor.name for factor in factors.action}
+        steered = [name for name in graph.ancestors(self.aims()) if graph.ancestors([name]) & actions]
+        relevant = np.isin(factors.effects.names, steered or list(graph.effects))[
+            factors.effects.owner[: len(misses)]
         ]
         if not (matters := relevant & (changes > 0)).any():
             return 1.0
@@ -165,6 +169,20 @@ class Knowledge(nn.Module):
     def device(self) -> torch.device:
         """Where the networks are."""
         return self.model.mask.device
+
+    @property
+    def bfloat16(self) -> bool:
+        """Whether the policy learns in it.
+
+        It is fast where the processor is made for it, and slow elsewhere.
+        """
+        native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return native if self.config.policy.bfloat16 is None else self.config.policy.bfloat16
+
+    @property
+    def captures(self) -> bool:
+        """Whether its steps may be replayed as CUDA graphs. A user's network might branch in Python."""
+        return self.config.fuse is not False and isinstance(self.model.mechanisms, StackedWeights)
 
     @property
     def knows_reward(self) -> bool:
@@ -297,14 +315,12 @@ class Knowledge(nn.Module):
         # A column that mostly rests is measured against the changes that it makes when it moves.
         moving = self.changes(self.replay.take(slice(-ROWS_AT_ONCE, None))).mean(0)
         weights = torch.tensor(np.where(self.task.factors.causes.levels[: len(moving)], 1, moving))
-        predict, weights = (
-            predictor.bind(),
-            weights.to(self.model.mask)[predictor.columns] / len(predictor.columns),
-        )
+        predict = predictor.bind(bfloat16=self.bfloat16)
+        weights = weights.to(self.model.mask)[predictor.columns] / len(predictor.columns)
 
         @torch.no_grad()
         def doubt(inputs: Tensor) -> Tensor:
-            return torch.cat([weights @ predict(rows.T).doubt() for rows in inputs.split(ROWS_AT_ONCE // 4)])
+            return torch.cat([weights @ predict(rows.T).doubt() for rows in inputs.split(ROWS_AT_ONCE // 8)])
 
         usual = doubt(self.as_tensor(self.replay.inputs[:: len(self.replay) // 256 + 1])).median()
         limit = (UNUSUAL_DOUBT * usual).clamp(min=SLIGHT_DOUBT)

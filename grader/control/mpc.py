@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby, repeat
 from math import inf
 from typing import Any
@@ -20,10 +21,13 @@ from grader.control.simulators import Simulator
 from grader.control.steering import Steering
 from grader.core.action_masks import nearest_allowed, obey
 from grader.core.errors import InputError
+from grader.core.fusion import Captured
 from grader.models.masks import MaskModel
+from grader.planners import MPPI, CrossEntropy, Shooting
 from grader.planners.problem import Actions, Plan, Problem, Step
 
 ROWS_IN_A_BATCH = 2**14
+LONGEST_PAUSE = 31
 
 
 @dataclass(eq=False)
@@ -38,6 +42,9 @@ class Situation:
     plan: Tensor | None = field(default=None, repr=False)
     planned_at: int = 0
     prefers_policy: bool = False  # the plan did not beat it
+    pause: int = (
+        0  # further steps for which the policy then acts alone; it doubles while offsets gain nothing
+    )
     expected: tuple[int, np.ndarray] | None = field(default=None, repr=False)  # a step, and the state at it
     latest: np.ndarray | None = field(default=None, repr=False)  # the state and the action that led to that
 
@@ -110,10 +117,9 @@ class Controller:
             )
             for first in range(0, len(group), size):
                 self._replan(group[first : first + size])
-        actions = torch.stack([s.remaining[0] for s in situations])
-        if self.guide is not None and any(preferred := [s.prefers_policy for s in situations]):
-            own = policy_actions(self.guide.known, situations)
-            actions = own.where(torch.tensor(preferred, device=own.device)[:, None], actions)
+        alone = [s for s in situations if s.prefers_policy]
+        own = iter(policy_actions(self.simulator.known, alone) if alone else ())
+        actions = torch.stack([next(own) if s.prefers_policy else s.remaining[0] for s in situations])
         if (allowed := masks_of(situations, self.simulator.device)) is not None:
             actions = nearest_allowed(actions, allowed, list(self.actions.levels))
         if self.simulator.curiosity is not None:
@@ -159,25 +165,68 @@ class Controller:
     def solve(self, problem: Problem, goals: Tensor, earlier: Tensor | None = None) -> Plan:
         """Plan for `problem` and its `goals`, from any `earlier` plans and the policy's proposals."""
         if self.guide is not None and self.planning.steers:
-            return self._steer(self.guide, problem, goals)
+            return self._steer(self.guide, problem, goals, problem.horizon)[0]
         guesses = [] if earlier is None else [earlier]
         if self.guide and self.guide.known.config.policy.proposals and self.planning.planner.refines:
             guesses.append(self._propose(self.guide, problem, goals))
-        return _checked(
-            self.planning.planner(problem, self.generator, torch.cat(guesses, 2) if guesses else None),
-            problem,
-        )
+        plan = self.planning.planner(problem, self.generator, torch.cat(guesses, 2) if guesses else None)
+        return _checked(plan, problem)
 
-    def _steer(self, guide: Imagination, problem: Problem, goals: Tensor) -> Plan:
-        """Search among offsets to the policy, and keep those that beat it."""
+    def decide(
+        self,
+        states: Tensor,
+        goals: Tensor,
+        steps_left: Sequence[int],
+        allowed: Tensor | None,
+        earlier: Tensor | None,
+    ) -> tuple[Plan, Tensor]:
+        """Make a batch of plans, with no trip to the host unless the planner makes one.
+
+        Args:
+            states: Where they start, [plans, columns].
+            goals: Their goals.
+            steps_left: In each episode, if that matters.
+            allowed: The action masks in those states, if there are any.
+            earlier: The rest of the last plans, to refine.
+
+        Returns:
+            The plans, and whether each beats the policy.
+        """
+        problem = self.pose(states, goals, steps_left, allowed)
+        if self.particles:
+            versions, shares = zip(*self.particles, strict=True)
+            problem = averaged(
+                [replace(self, simulator=s).pose(states, goals, steps_left, allowed) for s in versions],
+                shares,
+            )
+        if self.guide is not None and self.planning.steers:
+            return self._steer(self.guide, problem, goals, self.planning.commit)
+        plan = self.solve(problem, goals, None if earlier is None else earlier[: problem.horizon])
+        if self.guide is not None and self.planning.checked:
+            return plan, self.guide.prefers_plans(states, goals, plan.actions, self.generator)
+        return plan, torch.ones_like(plan.length, dtype=torch.bool)
+
+    @cached_property
+    def _decide(self) -> Captured[tuple[Plan, Tensor]]:
+        """A user's planner or bonus may keep count of things in Python, which a replay would not."""
+        plain = type(self.planning.planner) in (Shooting, CrossEntropy, MPPI) and not self.simulator.curiosity
+        return Captured(self.decide, self.generator, plain and self.simulator.known.captures)
+
+    def _steer(self, guide: Imagination, problem: Problem, goals: Tensor, steps: int) -> tuple[Plan, Tensor]:
+        """Search among offsets to the policy, and keep those that beat it.
+
+        Gives the actions of some `steps`.
+        """
         steering = Steering(guide, goals)
         none = steering.offsets.low.new_zeros(problem.horizon, len(goals), 1, len(steering.offsets.low))
         plan = self.planning.planner(steering.pose(problem), self.generator, none)
+        wins = torch.ones_like(plan.length, dtype=torch.bool)
         if self.planning.checked:
             states = problem.start[:, : self.simulator.width]
             wins = guide.prefers_plans(states, goals, plan.actions, self.generator, steering.act)
-            plan = plan._replace(actions=plan.actions * wins[:, None, None])
-        return steering.actions(problem, plan)
+        return steering.actions(
+            problem, plan._replace(actions=plan.actions * wins[:, None, None]), steps
+        ), wins
 
     def _within_masks(
         self, step: Callable[[Tensor, Tensor], Step], starts: Tensor, allowed: Tensor | None
@@ -197,7 +246,10 @@ class Controller:
 
     def _on_course(self, situation: Situation) -> np.ndarray | None:
         """The state that the plan expected by now, if the world agrees and the plan has steps to go."""
-        if situation.elapsed - situation.planned_at >= self.planning.commit or not len(situation.remaining):
+        age = situation.elapsed - situation.planned_at
+        if situation.prefers_policy and 0 < age < self.planning.commit + situation.pause:
+            return situation.state
+        if age >= self.planning.commit or not len(situation.remaining):
             return None
         if situation.mask is not None:
             action = situation.remaining[0].cpu().numpy()
@@ -226,7 +278,7 @@ class Controller:
         simulator = self.simulator
         if not tried or not isinstance(simulator, GoalSimulator) or not self.planning.planner.exhaustive:
             return situations
-        problem, _ = self._pose(tried)
+        problem = self.pose(*self._starts(tried))
         lengths = [
             min(len(s.remaining), left)
             for s, left in zip(tried, self._steps_left(tried) or repeat(1000), strict=False)
@@ -249,39 +301,34 @@ class Controller:
         return self.planning.planner.refines and len(situation.remaining) > 0 and not situation.prefers_policy
 
     def _replan(self, situations: list[Situation]) -> None:
-        problem, goals = self._pose(situations)
-        if self.particles:
-            versions, shares = zip(*self.particles, strict=True)
-            problem = averaged([replace(self, simulator=s)._pose(situations)[0] for s in versions], shares)
-        guesses = None
+        horizon, earlier = self.planning.horizon, None
         if self._refines(situations[0]):
-            guesses = torch.stack([_held(s.remaining, problem.horizon) for s in situations], 1)[:, :, None]
-        plan = self.solve(problem, goals, guesses)
-        wins = [True] * len(situations)
-        if self.guide is not None and self.planning.checked and not self.planning.steers:
-            states = problem.start[:, : self.simulator.width]
-            wins = self.guide.prefers_plans(states, goals, plan.actions, self.generator).tolist()
+            earlier = torch.stack([_held(s.remaining, horizon) for s in situations], 1)[:, :, None]
+        plan, wins = self._decide(*self._starts(situations), earlier)
         for situation, actions, length, won in zip(
-            situations, plan.actions, plan.length.tolist(), wins, strict=True
+            situations, plan.actions, plan.length.tolist(), wins.tolist(), strict=True
         ):
             situation.plan, situation.planned_at, situation.prefers_policy = (
                 actions[:length],
                 situation.elapsed,
                 not won,
             )
+            situation.pause = (
+                0 if won or not self.planning.steers else min(2 * situation.pause + 1, LONGEST_PAUSE)
+            )
             if self.planning.planner.exhaustive and not (
                 self.simulator.curiosity or self._steps_left(situations)
             ):
                 self.memory.plans[self._key(situation)] = situation.plan
 
-    def _pose(self, situations: list[Situation]) -> tuple[Problem, Tensor]:
+    def _starts(self, situations: list[Situation]) -> tuple[Tensor, Tensor, list[int], Tensor | None]:
+        """The arguments of `pose`. Past the horizon, one number of steps left is as good as another."""
         states, goals = (
             self._tensor([s.state for s in situations]),
             self._tensor([s.goal for s in situations]),
         )
-        return self.pose(
-            states, goals, self._steps_left(situations), masks_of(situations, self.simulator.device)
-        ), goals
+        steps_left = [min(left, self.planning.horizon + 1) for left in self._steps_left(situations)]
+        return states, goals, steps_left, masks_of(situations, self.simulator.device)
 
     def _steps_left(self, situations: list[Situation]) -> list[int]:
         """A goal must be met in time. Rewards are sought as if the episode went on."""

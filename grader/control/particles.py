@@ -98,8 +98,8 @@ def averaged(problems: Sequence[Problem], shares: Sequence[float]) -> Problem:
     def identify(state: Tensor) -> Tensor:
         return torch.cat([first.identify(own) for own in state.split(sizes, -1)[:-1]], -1)
 
-    weights = first.start.new_tensor(shares).expand(len(first.start), -1)
-    start = torch.cat([*(problem.start for problem in problems), weights], 1)
+    weights = [torch.full_like(first.start[:, :1], share) for share in shares]
+    start = torch.cat([*(problem.start for problem in problems), *weights], 1)
     return replace(first, start=start, step=step, identify=identify, tail=first.tail and tail)
 
 

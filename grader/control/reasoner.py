@@ -14,7 +14,7 @@ class Reasoner(Knowledge):
 
     Attributes:
         overfit: For each state column, how many times wider its errors were on a log's held-out steps.
-        follows_routes: Whether its policy has learned near goals, and is led to far ones.
+        follows_routes: Whether its policy is led to far goals by way of near ones.
     """
 
     overfit: list[float] | None = None

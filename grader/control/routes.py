@@ -1,9 +1,9 @@
-"""Routes to far goals, stitched from the pieces that a log has travelled.
+"""Routes to far goals, stitched from the pieces that the stored steps have travelled.
 
 A value learns a goal hundreds of steps away only after very many backups, and a model may walk through a wall
-that its data seldom touched. So landmarks are spread over the goals that were achieved, joined where logged
+that its data seldom touched. So landmarks are spread over the goals that were achieved, joined where real
 steps passed from one to another, and searched for shortest paths. The agent is then sent to a waypoint a
-short way along the path. This is search on the replay buffer (Eysenbach et al., 2019), with logged steps in
+short way along the path. This is search on the replay buffer (Eysenbach et al., 2019), with real steps in
 place of a learned distance.
 """
 
@@ -22,7 +22,7 @@ from grader.control.mpc import Chooser, Situation
 LANDMARKS, MOST_ROWS, LLOYD_PASSES = 512, 32_768, 3
 ROWS_FOR_A_LANDMARK = 100
 REACH = 0.3  # a waypoint lies this share of the value's horizon ahead
-FEWEST_STEPS = 10
+FEWEST_STEPS, MOST_COLUMNS = 10, 3
 
 
 class Routes(nn.Module):
@@ -124,6 +124,12 @@ class Routes(nn.Module):
                     situation.goal = goal
 
         return guided
+
+
+def needs_routes(known: Knowledge) -> bool:
+    """Whether the episodes of `known` are long enough for far goals, in a space that landmarks can cover."""
+    is_long = REACH / (1 - known.discount) > FEWEST_STEPS
+    return known.policy is not None and is_long and 0 < len(known.task.goal_levels) <= MOST_COLUMNS
 
 
 def _nearest(rows: Tensor, landmarks: Tensor, gain: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from grader.control.imagination import Imagination
+from grader.models.policy import Policy
 from grader.planners.problem import Actions, Plan, Problem, Step
 
 LEAST_SPREAD = 0.15  # an offset of 1 is the policy's own standard deviation, or this if that is less
@@ -22,9 +23,7 @@ class Steering:
     def __init__(self, guide: Imagination, goals: Tensor) -> None:
         assert guide.known.policy is not None
         self.guide, self.policy, self.goals = guide, guide.known.policy, goals
-        levels = (0,) * self.policy.continuous + tuple(count + 1 for count in self.policy.levels)
-        low, high = torch.tensor([(0, n - 1) if n else (-REACH, REACH) for n in levels]).to(goals.device).T
-        self.offsets = Actions(levels, low.float(), high.float())
+        self.offsets = guide.known.cached("offsets", lambda: _offsets(self.policy))
 
     def act(self, states: Tensor, goals: Tensor, offsets: Tensor) -> Tensor:
         """The action for each row of `states`, `goals` and `offsets`."""
@@ -48,10 +47,10 @@ class Steering:
 
         return replace(problem, actions=self.offsets, step=step)
 
-    def actions(self, problem: Problem, plan: Plan) -> Plan:
-        """The actions that a `plan` of offsets comes to along its likeliest path in `problem`."""
+    def actions(self, problem: Problem, plan: Plan, steps: int) -> Plan:
+        """The actions that the first `steps` of a `plan` of offsets come to, on its path in `problem`."""
         state, actions = problem.start[:, None], list[Tensor]()
-        for offsets in plan.actions[:, :, None].unbind(1):
+        for offsets in plan.actions[:, :steps, None].unbind(1):
             if actions:
                 state = problem.step(state, actions[-1]).state
             actions.append(self._act_on_candidates(state, offsets).nan_to_num())
@@ -61,3 +60,9 @@ class Steering:
         states = state[..., : self.guide.known.task.factors.state_width].flatten(0, 1)
         goals = self.goals.repeat_interleave(state.shape[1], 0)
         return self.act(states, goals, offsets.flatten(0, 1)).unflatten(0, state.shape[:2])
+
+
+def _offsets(policy: Policy) -> Actions:
+    levels = (0,) * policy.continuous + tuple(count + 1 for count in policy.levels)
+    low, high = policy.middle.new_tensor([(0, n - 1) if n else (-REACH, REACH) for n in levels]).T
+    return Actions(levels, low, high)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from grader.core.factors import Factors
+from grader.core.factors import Factor, Factors
 from grader.core.graph import Graph
 
 NUMBERED, NAMED = re.compile(r"(.+?_)(\d+)(\..+|)"), re.compile(r"([^.]+_)([^_.]+)(\..+|)")
@@ -29,6 +29,21 @@ def find_classes(factors: Factors) -> tuple[str, ...]:
             forms[kind_and_tag(factor.name)[0]].append((role, factor.levels))
     inferred = {kind for kind, own in forms.items() if len(own) > 1 and len(set(own)) == 1}
     return tuple(sorted(inferred | ({*factors.classes, *factors.inferred} & forms.keys())))
+
+
+def comparable(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many leading columns compare, such as x and y, in factors of the levels `first` and `second`."""
+    alike = [
+        not max(pair) or (min(pair) > 2 and max(pair) - min(pair) <= (place == 0))  # one more may mean "none"
+        for place, pair in enumerate(zip(first, second, strict=False))
+    ]
+    return [*alike, False].index(False)
+
+
+def position_columns(levels: Sequence[int], factors: Sequence[Factor]) -> list[int]:
+    """The comparable columns of the one among `factors` that is most like an object with these `levels`."""
+    alike = (list(factor.columns[: comparable(levels, factor.levels)]) for factor in factors)
+    return max(alike, key=len, default=[])
 
 
 class Objects:
@@ -87,7 +102,9 @@ class Objects:
             certain = all(kind in declared for kind in kinds if kind in self.classes)
             if certain or share > MAJORITY or (not share and joint > graph.threshold):
                 joint = max(joint, probability[at][free].max() * (share > MAJORITY))
-                probability[at] = np.where(np.isin(rules, ["required", "forbidden"]), probability[at], joint)
+                # An absent role gains nothing: where q is 0, the bound need not run the model with that edge.
+                own = joint if joint > graph.threshold else np.minimum(joint, probability[at])
+                probability[at] = np.where(np.isin(rules, ["required", "forbidden"]), probability[at], own)
         return replace(graph, probability=probability, info={**graph.info, "classes": list(self.classes)})
 
     def spread_over(self, graph: Graph, factors: Factors) -> Graph:

@@ -14,22 +14,26 @@ from torch import Generator, Tensor
 
 from grader.control.imagination import Imagination
 from grader.control.knowledge import Knowledge
+from grader.core.fusion import Captured, FusedLoss
 from grader.core.rounds import Round
 from grader.core.threads import without_denormals
 from grader.improvement.backups import Backups, draw_backups, highest_value, real_trajectories
 from grader.models.networks import hidden_layers_in
+from grader.models.policy import Policy
+from grader.models.value import Value
 
 REDRAW_EVERY, USES_OF_A_ROW = 250, 2.5  # updates between new backups, and how often each is then drawn
 RESCALE_EVERY = 50
+REPAYS_FUSING = 30_000  # updates: compiling takes some twenty seconds, and saves a millisecond in each
 TEMPERATURE_RATE = 3e-3
 FIRST_ENTROPY, LAST_ENTROPY = -0.25, -1.0  # the target for each continuous column over the run, in nats
 CHOICE_ENTROPY = 0.4  # the target for categorical columns, as a share of the most
 
 
 class ActorCritic:
-    """Trains the policy and the value of `known`, which must have both."""
+    """Trains the policy and the value of `known`, which must have both, by so many `updates` in all."""
 
-    def __init__(self, known: Knowledge) -> None:
+    def __init__(self, known: Knowledge, updates: int = 0) -> None:
         assert known.policy is not None and known.value is not None
         self.known, self.policy, self.value, self.settings = (
             known,
@@ -37,6 +41,12 @@ class ActorCritic:
             known.value,
             known.config.policy,
         )
+        fuses = known.device.type == "cpu" and (
+            updates >= REPAYS_FUSING if known.config.fuse is None else known.config.fuse
+        )
+        self.loss = FusedLoss(actor_critic_loss, fuses)
+        if fuses and known.task.categorical:
+            self.policy.keep_shape()
         networks = [*self.policy.parameters(), *self.value.critics.parameters()]
         groups: list[dict[str, Any]] = [
             {"params": networks},
@@ -58,9 +68,10 @@ class ActorCritic:
         """
         known, settings, generator = self.known, self.settings, now.generator("policy")
         with torch.no_grad():
-            imagination = Imagination(known)
+            imagination = Imagination(known, known.bfloat16)
             real = real_trajectories(known.replay.online(), imagination.objective)
-            sure = imagination.is_sure(torch.cat([real.states, real.actions], 1))
+            inputs = torch.cat([real.states, real.actions], 1).tensor_split(now.ranks.size)[now.ranks.rank]
+            sure = torch.cat(now.ranks.gather(imagination.is_sure(inputs).cpu())).to(known.device)
             self.policy.encoder.calibrate(real.next_states, real.goals)
             self.value.bounds = self.value.bounds.new_tensor(
                 (0, 1) if imagination.objective.goal else (-np.inf, highest_value(real, known.discount))
@@ -73,21 +84,33 @@ class ActorCritic:
             [continuous, CHOICE_ENTROPY * sum(map(log, self.policy.levels))]
         )
         stretch = -(-updates // max(1, round(updates / REDRAW_EVERY)))
+
+        def step(batch: Backups) -> None:
+            noise = torch.randn(
+                size + size // 8, self.policy.continuous, generator=generator, device=known.device
+            )
+            self.loss.backward(self.policy, self.value, batch, noise, entropy)
+            if imitation is not None:
+                imitation(size).backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            self.value.follow(settings.target_rate)
+
+        learn = Captured(step, generator, known.captures, self.optimizer)
         networks = self.policy.network, self.value.critics, self.value.targets
-        with without_denormals(), hidden_layers_in(self._hidden_dtype(), *networks):
+        with (
+            without_denormals(),
+            hidden_layers_in(torch.bfloat16 if known.bfloat16 else torch.float32, *networks),
+        ):
             for update in range(updates):
                 if update % stretch == 0:
-                    backups = draw_backups(
-                        real, sure, imagination, int(stretch * size / USES_OF_A_ROW), generator
-                    )
+                    count = int(stretch * size / USES_OF_A_ROW)
+                    backups = draw_backups(real, sure, imagination, count, generator)
                 if update % RESCALE_EVERY == 0:
                     self._rescale(backups.sample(512, generator), now)
-                if self.value.scale:  # or else nothing has paid yet
-                    loss = self._loss(backups.sample(size, generator), entropy, generator)
-                    (loss + imitation(size) if imitation else loss).backward()
-                    self.optimizer.step()
-                    self.optimizer.zero_grad()
-                    self.value.follow(settings.target_rate)
+                    has_paid = bool(self.value.scale)
+                if has_paid:
+                    learn(backups.sample(size, generator))
                 if (update + 1) % known.config.loop.average_every == 0:
                     now.ranks.average([*self.policy.parameters(), *self.value.parameters()])
         moments = [
@@ -104,42 +127,6 @@ class ActorCritic:
                 "log_policy": float(likelihood.mean()),
                 "value": float(self.value(features, choice).mean()),
             }
-
-    def _hidden_dtype(self) -> torch.dtype:
-        """bfloat16 nearly halves an update where the processor is made for it, and is slow elsewhere."""
-        native = self.known.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-        return (
-            torch.bfloat16
-            if (native if self.settings.bfloat16 is None else self.settings.bfloat16)
-            else torch.float32
-        )
-
-    def _loss(self, batch: Backups, entropy: Tensor, generator: Generator) -> Tensor:
-        """The critics', the policy's and the temperatures' losses, which share no gradient.
-
-        One pass of the targets over the next states gives both the backups and the policy's objective. A few
-        first states go with them, since an episode's start is never a next state.
-        """
-        value, rows = self.value, len(batch.reward)
-        features = torch.cat([batch.next_features, batch.features[: rows // 8]])
-        allowed = (
-            torch.cat([batch.allowed[:, 1], batch.allowed[: rows // 8, 0]]) if self.known.masks else None
-        )
-        choice = self.policy.choice(features, allowed)
-        drawn = choice.draw(generator)
-        values, entropies = (
-            value.cautious(features, drawn.tanh(), choice.log_chances.exp()),
-            choice.entropies(drawn),
-        )
-        policy_loss = -values.mean() - value.log_temperatures.detach().exp() @ entropies
-        temperature_loss = value.log_temperatures @ (entropies.detach() - entropy)
-
-        wanted = (
-            batch.reward + batch.discount * value.in_rewards(values.detach()[:rows]) - value.shift
-        ) / value.scale
-        taken = batch.indices[..., None] == torch.arange(choice.log_chances.shape[2], device=features.device)
-        estimates = value.twins(batch.features, batch.numbers, taken.float(), value.critics)
-        return (estimates - wanted).square().mean() + policy_loss + temperature_loss
 
     @torch.no_grad()
     def _rescale(self, batch: Backups, now: Round) -> None:
@@ -162,3 +149,37 @@ class ActorCritic:
             return -self.settings.imitation * likelihood.mean()
 
         return loss
+
+
+def actor_critic_loss(policy: Policy, value: Value, batch: Backups, noise: Tensor, entropy: Tensor) -> Tensor:
+    """The critics', the policy's and the temperatures' losses, which share no gradient.
+
+    One pass of the targets over the next states gives both the backups and the policy's objective. A few
+    first states go with them, since an episode's start is never a next state.
+
+    Args:
+        policy: The actor.
+        value: The critics.
+        batch: The backups.
+        noise: Standard normal, [the backups and those first states, continuous action columns].
+        entropy: The targets for the continuous and the categorical columns.
+
+    Returns:
+        Their sum.
+    """
+    rows, firsts = len(batch.reward), len(noise) - len(batch.reward)
+    features = torch.cat([batch.next_features, batch.features[:firsts]])
+    allowed = torch.cat([batch.allowed[:, 1], batch.allowed[:firsts, 0]]) if batch.allowed.shape[2] else None
+    choice = policy.choice(features, allowed)
+    drawn = choice.mean + choice.log_std.exp() * noise
+    values, entropies = (
+        value.cautious(features, drawn.tanh(), choice.log_chances.exp()),
+        choice.entropies(drawn),
+    )
+    policy_loss = -values.mean() - (value.log_temperatures.detach().exp() * entropies).sum()
+    temperature_loss = (value.log_temperatures * (entropies.detach() - entropy)).sum()
+
+    wanted = batch.reward + batch.discount * value.in_rewards(values.detach()[:rows])
+    taken = batch.indices[..., None] == torch.arange(choice.log_chances.shape[2], device=features.device)
+    estimates = value.twins(batch.features, batch.numbers, taken.float(), value.critics)
+    return (estimates - (wanted - value.shift) / value.scale).square().mean() + policy_loss + temperature_loss

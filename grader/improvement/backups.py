@@ -91,13 +91,13 @@ def relabel(
     """
     if objective.goal is None:
         return steps.goals[rows]
-    kind, when, where = torch.rand(3, len(rows), generator=generator, device=rows.device)
+    kind, when, where, luck = torch.rand(4, len(rows), generator=generator, device=rows.device)
     future = (rows + ((steps.last[rows] - rows + 2) ** when).long() - 1).minimum(steps.last[rows])
     other = (where * (len(steps.last) - 1)).long()
     achieved = objective.achieved(steps.next_states[future.where(kind < later, other)])
     # A goal that is met by doing nothing teaches the policy to keep away from what it should move.
     idle = ((achieved - objective.achieved(steps.states[rows])).abs() <= objective.least_change).all(1)
-    kept = (kind < later + anywhere) & ~(idle & (where > IDLE_GOALS))
+    kept = (kind < later + anywhere) & ~(idle & (luck > IDLE_GOALS))
     return achieved.where(kept[:, None], steps.goals[other if anywhere else rows])
 
 
@@ -164,8 +164,7 @@ def draw_backups(
         The backups.
     """
     known, objective = imagination.known, imagination.objective
-    settings, policy = known.config.policy, known.policy
-    assert policy is not None
+    settings = known.config.policy
 
     # Where the goal's factors mostly rest, the few steps that move them get most of the backups and of
     # hindsight.
@@ -186,11 +185,7 @@ def draw_backups(
     parts = [n_step_backups(real, *real_rows, settings.n_step, imagination)]
     if rollouts >= known.model.members:
         rows, goals = starts(rollouts, sure.float())
-
-        def act(_: int, states: Tensor) -> Tensor:
-            return policy.act(imagination.choice(states, goals)[1], generator)
-
-        whole = imagination.roll_out(real.states[rows], goals, length, act, generator)
+        whole = imagination.follow_policy(real.states[rows], goals, length, generator)
         imagined, happens = imagination.while_sure(*whole, length)
         rows = happens.nonzero()[:, 0]
         relabelled = relabel(imagined, rows, objective, hindsight, 0, generator)

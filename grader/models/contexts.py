@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -117,6 +117,14 @@ class Laws:
         )
 
 
+class Holding(NamedTuple):
+    """The contexts that hold in some steps, as Booleans with a column for each step."""
+
+    rests: Tensor  # for each state column
+    moves: Tensor
+    idle: Tensor  # for each set of idle rules
+
+
 class Gates:
     """The `contexts` of some `effects` and their state `columns`, ready for batches of steps on a `device`.
 
@@ -153,6 +161,6 @@ class Gates:
         self.of_feature = torch.tensor(places[np.ix_(owner, np.array(effects))].T, device=device)
         self.of_self_edge = torch.tensor(places.diagonal().copy(), device=device)
 
-    def __call__(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        """For [cause columns, rows]: which columns rest, which move, and which sets of idle rules hold."""
-        return self.test(inputs).split_with_sizes(self.sizes)
+    def __call__(self, inputs: Tensor) -> Holding:
+        """The contexts that hold in [cause columns, rows]."""
+        return Holding._make(self.test(inputs).split_with_sizes(self.sizes))

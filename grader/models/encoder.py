@@ -25,6 +25,8 @@ class Encoder(nn.Module):
     """
 
     source: Tensor
+    positions: Tensor  # `Nearest.positions`, [3, columns]
+    offsets: Tensor  # the features that come from those
     relevant: Tensor
     continuous: Tensor
     weights: Tensor  # with `bias`, the achieved goal as a function of the state
@@ -37,9 +39,16 @@ class Encoder(nn.Module):
         super().__init__()
         self.nearest = nearest
         width, goals = len(state_levels), len(goal_levels)
+        positions = torch.tensor(nearest.positions if nearest else [], dtype=torch.long).view(-1, 3).T
+        state_levels = np.where(np.isin(np.arange(width), positions[0]), 0, state_levels)
         self.features, self.has_goal = Features(np.r_[state_levels, goal_levels]), goals > 0
-        gaps = width + torch.arange(goals)
-        self.register_buffer("source", torch.cat([self.features.source, gaps, gaps]), persistent=False)
+        gaps, offsets = (
+            width + torch.arange(goals),
+            torch.isin(self.features.source, positions[0]).nonzero()[:, 0],
+        )
+        source = torch.cat([self.features.source, self.features.source[offsets], gaps, gaps])
+        for name, value in {"positions": positions, "offsets": offsets, "source": source}.items():
+            self.register_buffer(name, value, persistent=False)
         self.register_buffer("continuous", torch.tensor(goal_levels == 0), persistent=False)
         self.register_buffer("relevant", torch.ones(len(self.source)))
         self.register_buffer("weights", torch.zeros(goals, width, dtype=torch.float64))
@@ -51,7 +60,7 @@ class Encoder(nn.Module):
 
     def calibrate(self, states: Tensor, goals: Tensor) -> None:
         """Set the units from `states` and the `goals` that were set, each [rows, columns]."""
-        states = self.nearest(states) if self.nearest else states
+        states = self._from_the_agent(states)
         if self.has_goal:  # in hindsight, achieved goals are desired too
             states, goals = states.repeat(2, 1), torch.cat([goals, self.achieved(states)])
             spread = goals.std(0, correction=0).float()
@@ -64,9 +73,12 @@ class Encoder(nn.Module):
 
     def forward(self, states: Tensor, goals: Tensor) -> Tensor:
         """From [rows, columns] of `states` and `goals`, to [rows, features]."""
-        states = self.nearest(states) if self.nearest else states
+        states = self._from_the_agent(states)
         features = self.features(torch.cat([states, goals], 1).T).T
         features = features.where(self.features.categorical.T, features / SPREAD)
+        if len(self.offsets):  # which side an item is on matters more than how far
+            sides = states[:, self.features.source[self.offsets]].float() * self.features.gain[self.offsets].T
+            features = torch.cat([features, (sides / (SPREAD * NEAR)).tanh()], 1)
         if self.has_goal:
             gap = (goals - self.achieved(states)).float()
             scaled = gap * self.gap_gain * self.continuous * self.relevant[-gap.shape[1] :]
@@ -74,3 +86,10 @@ class Encoder(nn.Module):
             direction = 2 * scaled / (scaled.norm(dim=1, keepdim=True) + NEAR)
             features = torch.cat([features, scaled.where(self.continuous, gap != 0), direction], 1)
         return features.clamp(-REACH, REACH) * self.relevant
+
+    def _from_the_agent(self, states: Tensor) -> Tensor:
+        """The items of each Sequence, nearest first, and with their offsets in place of their positions."""
+        if self.nearest is None:
+            return states
+        states, (columns, anchors, filled) = self.nearest(states), self.positions
+        return states.index_copy(1, columns, (states[:, columns] - states[:, anchors]) * states[:, filled])

@@ -173,8 +173,12 @@ class CategoricalOutput(NamedTuple):
         return self.chances(outlook).max(1).indices.float()
 
     def draw(self, generator: Generator) -> Tensor:
-        chances = self.chances()
-        return (chances / torch.empty_like(chances).exponential_(generator=generator)).argmax(1).float()
+        so_far = self.chances().cumsum(1)
+        return (
+            (so_far < so_far[:, -1:] * torch.empty_like(so_far[:, -1:]).uniform_(generator=generator))
+            .sum(1)
+            .float()
+        )
 
     def errors(self, seen: Observed) -> Tensor:
         """The chance given to the other values; 0 where unknown."""

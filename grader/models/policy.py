@@ -25,12 +25,6 @@ class Choice(NamedTuple):
     log_std: Tensor
     log_chances: Tensor  # [rows, categorical columns, most values]
 
-    def draw(self, generator: Generator, heat: Tensor | float = 1.0) -> Tensor:
-        """Continuous actions before the squashing, with `heat` times the noise, from `generator`."""
-        return self.mean + heat * self.log_std.exp() * torch.empty_like(self.mean).normal_(
-            generator=generator
-        )
-
     def entropies(self, drawn: Tensor) -> Tensor:
         """The mean entropy of the continuous columns, estimated at `drawn`, and that of the categorical."""
         squashing = 2 * (drawn - functional.softplus(2 * drawn)) + log(4)  # log(1 - tanh^2)
@@ -58,6 +52,7 @@ class Policy(nn.Module):
     half_range: Tensor
     padding: Tensor
     mask_places: Tensor
+    least_passes = 1
 
     def __init__(self, task: Task, width: int, generator: Generator) -> None:
         super().__init__()
@@ -98,6 +93,11 @@ class Policy(nn.Module):
         self.reads.copy_(reads)
         self._follow_reads()
 
+    def keep_shape(self) -> None:
+        """From now on, run the network once for each action factor, so that no graph changes a shape."""
+        self.least_passes = len(self.reads)
+        self._follow_reads()
+
     def forward(self, situations: Tensor) -> Tensor:
         """The likeliest action for each row: [rows, state and goal columns] to [rows, action columns]."""
         states, goals = situations.tensor_split([situations.shape[1] - len(self.encoder.bias)], 1)
@@ -127,7 +127,8 @@ class Policy(nn.Module):
         numbers, logits = choice.mean, choice.log_chances
         if generator is not None:
             gumbel = -torch.empty_like(logits).exponential_(generator=generator).log()
-            numbers, logits = choice.draw(generator, heat), logits + torch.as_tensor(heat)[..., None] * gumbel
+            noise = choice.log_std.exp() * torch.empty_like(numbers).normal_(generator=generator)
+            numbers, logits = numbers + heat * noise, logits + (heat * gumbel.flatten(1)).view_as(logits)
         parts = torch.cat([self.middle + self.half_range * numbers.tanh(), logits.argmax(2)], 1)
         return parts.index_select(1, self.order.argsort())
 
@@ -143,5 +144,6 @@ class Policy(nn.Module):
         return density.sum(1) + choice.log_chances.gather(2, indices[..., None]).sum((1, 2))
 
     def _follow_reads(self, *_: object) -> None:
-        self.gates, gate_of_factor = self.reads[:, self.encoder.source].unique(dim=0, return_inverse=True)
+        gates, gate_of_factor = self.reads[:, self.encoder.source].unique(dim=0, return_inverse=True)
+        self.gates = functional.pad(gates, (0, 0, 0, max(0, self.least_passes - len(gates))))
         self.gate_of_output, self.encoder.relevant = gate_of_factor[self.owner_of_output], self.gates.amax(0)

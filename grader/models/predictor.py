@@ -1,6 +1,8 @@
 """The world model for some of its effects, under one graph: from cause columns to a `Prediction`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from grader.models.contexts import Gates
+from grader.models.contexts import Gates, Holding
 from grader.models.features import SPREAD
 from grader.models.outputs import CategoricalOutput, GaussianOutput, Observed, Prediction, Units
 from grader.models.world import NUMBER_OUTPUTS, WorldModel
@@ -22,9 +24,13 @@ class Predictor(Protocol):
 
 
 class MaskedPredictor:
-    """It reads only the causes that those effects may need: their parents, or those `allowed`.
+    """Predicts some effects. It reads only the causes that they may need.
 
-    It runs the whole ensemble, or one `member`.
+    Args:
+        model: The world model.
+        effects: The effects' indices.
+        allowed: The edges that may be present, [causes, all effects]. By default, those of the graph.
+        member: The one member of the ensemble to run. By default, all run.
     """
 
     def __init__(
@@ -37,14 +43,10 @@ class MaskedPredictor:
         self.model, side = model, model.factors.effects
         self.members = slice(None) if member is None else slice(member, member + 1)
         running = model.members if member is None else 1
-        allowed = model.mask.cpu().numpy() > 0 if allowed is None else allowed
-        self.allowed, self.indices, self.by_objects = (
-            allowed,
-            [*map(int, effects)],
-            model.by_objects[list(effects)],
-        )
+        self.allowed = model.mask.cpu().numpy() > 0 if allowed is None else allowed
+        self.indices, self.by_objects = [*map(int, effects)], model.by_objects[list(effects)]
         owner = model.factors.causes.owner[model.features.source.cpu().numpy()]
-        used = np.flatnonzero(allowed[owner][:, effects].any(1))
+        used = np.flatnonzero(self.allowed[owner][:, effects].any(1))
         self.used, self.owner = _indices(model, used), _indices(model, owner[used])
         in_a_row = list(effects) == list(range(effects[0], effects[-1] + 1))
         self.effects = slice(effects[0], effects[-1] + 1) if in_a_row else _indices(model, effects)
@@ -57,14 +59,24 @@ class MaskedPredictor:
         self.heads: list[_Head] = [head for head in (self.numbers, self.categories) if head]
         self.picks = torch.cat([pick for head in self.heads for pick in head.picks])
         self.sizes = [len(pick) for head in self.heads for pick in head.picks]
-        gates = Gates(model.local, effects, self.columns.tolist(), owner[used], model.mask.device)
-        self.gates = gates if gates.any_idle or gates.any_rest else None
 
-    def bind(self, masks: Tensor | None = None) -> Predictor:
+    @cached_property
+    def gates(self) -> Gates | None:
+        """The local graphs of its effects, if they have any."""
+        owner = self.owner.cpu().numpy()
+        gates = Gates(self.model.local, self.indices, self.columns.tolist(), owner, self.model.mask.device)
+        return gates if gates.any_idle or gates.any_rest else None
+
+    def bind(self, masks: Tensor | None = None, bfloat16: bool = False) -> Predictor:
         """Prediction in the present units.
 
-        It obeys the graph and the local graphs or, if they are given, the `masks`, [causes, effects, 1 or
-        rows].
+        Args:
+            masks: The edges, [causes, effects, 1 or rows]. By default it obeys the graph and the local
+                graphs.
+            bfloat16: Whether the networks run in that precision, which errs by about 1% of a usual change.
+
+        Returns:
+            The function from steps to their prediction.
         """
         model, gates = self.model, self.gates if masks is None else None
         hidden = (HIDDEN * ~model.features.categorical[self.used]).float()
@@ -75,39 +87,45 @@ class MaskedPredictor:
         numbers = self.numbers.bind(masks) if self.numbers else None
         categories = self.categories.bind(masks) if self.categories else None
 
+        def own_outputs(inputs: Tensor, shown: Tensor | None, contexts: Holding | None) -> Tensor:
+            features = read(inputs) if shown is None else read(inputs) * shown.index_select(0, self.owner)
+            if gates and gates.any_idle and contexts:
+                features = hidden.where(contexts.idle[gates.of_feature], features)
+            return network(features)
+
         def predict(inputs: Tensor, shown: Tensor | None = None) -> Prediction:
-            features = inputs[:0] if self.by_objects.all() else read(inputs)
-            features = (
-                features
-                if shown is None or not len(features)
-                else features * shown.index_select(0, self.owner)
-            )
             learning = torch.is_grad_enabled()
-            local = gates if gates and (gates.any_idle or not learning) else None
-            if local:
-                rests, moves, idle = local(inputs)
-                if learning:  # the networks must also go on working with every parent in view
-                    idle[:, ::2] = False
-                if local.any_idle and len(features):
-                    features = hidden.where(idle[local.of_feature], features)
-            outputs = None if self.by_objects.all() else network(features)
-            parts = shared(inputs, outputs).index_select(0, self.picks).split_with_sizes(self.sizes)
-            gaussian = numbers(inputs, *parts[:4]) if numbers else None
-            categorical = categories(inputs, *parts[-2:]) if categories else None
-            if local and local.any_idle and categorical and self.categories:
-                forgets = idle[local.of_self_edge[self.categories.self_edges[1]]] * self.categories.is_state
-                categorical = categorical._replace(leave=categorical.leave.masked_fill(forgets > 0, 1))
-            if local and local.any_rest and not learning:
-                if gaussian and self.numbers:
-                    gaussian = gaussian.resting(
-                        rests[: self.split], inputs.index_select(0, self.numbers.past)
-                    )
-                if categorical:
-                    becomes = local.laws(inputs)[self.split :] if local.laws else None
-                    categorical = categorical.decided(rests[self.split :], moves[self.split :], becomes)
-            return Prediction(gaussian, categorical)
+            contexts = gates(inputs) if gates and (gates.any_idle or not learning) else None
+            if contexts and learning:  # the networks must also go on working with every parent in view
+                contexts.idle[:, ::2].fill_(False)
+            with torch.autocast(inputs.device.type, torch.bfloat16) if bfloat16 else nullcontext():
+                outputs = shared(
+                    inputs, None if self.by_objects.all() else own_outputs(inputs, shown, contexts)
+                )
+            parts = outputs.index_select(0, self.picks).split_with_sizes(self.sizes)
+            prediction = Prediction(
+                numbers(inputs, *parts[:4]) if numbers else None,
+                categories(inputs, *parts[-2:]) if categories else None,
+            )
+            return self._obeying(prediction, inputs, gates, contexts) if gates and contexts else prediction
 
         return predict
+
+    def _obeying(self, prediction: Prediction, inputs: Tensor, gates: Gates, contexts: Holding) -> Prediction:
+        """The `prediction`, with what the local graphs decide. The networks learn as if nothing rested."""
+        gaussian, categorical, split = prediction.numbers, prediction.categories, self.split
+        if gates.any_idle and categorical and self.categories:
+            forgets = (
+                contexts.idle[gates.of_self_edge[self.categories.self_edges[1]]] * self.categories.is_state
+            )
+            categorical = categorical._replace(leave=categorical.leave.masked_fill(forgets > 0, 1))
+        if gates.any_rest and not torch.is_grad_enabled():
+            if gaussian and self.numbers:
+                gaussian = gaussian.resting(contexts.rests[:split], inputs.index_select(0, self.numbers.past))
+            if categorical:
+                becomes = gates.laws(inputs)[split:] if gates.laws else None
+                categorical = categorical.decided(contexts.rests[split:], contexts.moves[split:], becomes)
+        return Prediction(gaussian, categorical)
 
     def _bind_objects(self, masks: Tensor) -> Callable[[Tensor, Any], Tensor]:
         """From the steps and the outputs of the effects' own networks, to the same with the objects'."""

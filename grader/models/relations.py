@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from grader.core.factors import Factors
-from grader.core.objects import Objects
+from grader.core.objects import Objects, comparable
 from grader.core.task import ACHIEVED
 from grader.models.features import SPREAD
-from grader.models.rules import comparable
 
 MOST_PLACES = 3  # leading columns that are compared
 ABSOLUTE = (
@@ -51,7 +50,7 @@ class Relations:
         self.kinds, self.places = sorted(levels), max(map(len, levels.values()))
         slots = [(False, kind) for kind in self.kinds] + [(True, kind) for kind in sorted(objects.classes)]
         self.features: dict[tuple[tuple[bool, str], ...], list[tuple[int, Feature]]] = {}
-        self.count = 0
+        self.count, self._tables = 0, dict[tuple, np.ndarray]()
         for slot in slots:
             for column, count in enumerate(levels[slot[1]]):
                 self._add((slot,), Place(*slot, column), None, range(count) if count else [None])
@@ -70,10 +69,33 @@ class Relations:
             self.features.setdefault(slots, []).append((self.count, Feature(first, second, category)))
             self.count += 1
 
-    def among(self, view: View) -> list[tuple[int, Feature]]:
-        """The features whose kinds are all in `view`, each with its number."""
-        slots = [*((slot,) for slot in view), *product(view, view)]
-        return [entry for key in slots for entry in self.features.get(key, ())]
+    def table(self, view: View, frames: int) -> np.ndarray:
+        """A row for each feature whose kinds are all in `view`, in each of the `frames`, for `Reader`."""
+        if (key := (*view.items(), frames)) not in self._tables:
+            slots = [*((slot,) for slot in view), *product(view, view)]
+            features = [entry for own in slots for entry in self.features.get(own, ())]
+            compared = {place for _, (*pair, _) in features if pair[1] and pair[1].other for place in pair}
+            rows = [
+                [
+                    frame * self.count + number,
+                    *self._describe(feature, view, frame),
+                    feature.second is None and feature.first in compared,
+                    1,
+                ]
+                for frame, (number, feature) in product(range(frames), features)
+            ]
+            self._tables[key] = np.array(rows, np.int64).reshape(-1, 13)
+        return self._tables[key]
+
+    def _describe(self, feature: Feature, view: View, frame: int) -> list[int]:
+        """The cause, the column and the units of both ends, then the category, and the feature's kind."""
+        (first, second, category), ends = feature, []
+        for place in (first, second or first):
+            cause = view[place.other, place.kind]
+            column = frame * len(self.side.levels) + self.side.columns[cause][place.column]
+            ends += [cause, column, self.kinds.index(place.kind) * self.places + place.column]
+        whole = self.categorical[first.kind][first.column]
+        return [*ends, category or 0, second is not None, category is not None, whole]
 
 
 class Reader:
@@ -92,37 +114,13 @@ class Reader:
     def __init__(
         self, relations: Relations, views: Sequence[tuple[int, View]], frames: int, device: torch.device
     ) -> None:
-        side, rows = relations.side, []
-        for effect, view in views:
-            own, features = [], relations.among(view)
-            compared = {
-                place for _, (*places, _) in features if places[1] and places[1].other for place in places
-            }
-            for frame, (number, (first, second, category)) in product(range(frames), features):
-                ends = [
-                    (
-                        cause := view[place.other, place.kind],
-                        frame * len(side.levels) + side.columns[cause][place.column],
-                        relations.kinds.index(place.kind) * relations.places + place.column,
-                    )
-                    for place in (first, second or first)
-                ]
-                flags = (
-                    second is not None,
-                    category is not None,
-                    relations.categorical[first.kind][first.column],
-                    second is None and first in compared,
-                )
-                own.append(
-                    [frame * relations.count + number, effect, *ends[0], *ends[1], category or 0, *flags, 1]
-                )
-            rows.append(own)
+        rows = [relations.table(view, frames) for _, view in views]
         table = np.zeros((len(rows), max([1, *map(len, rows)]), 14), np.int64)
-        for padded, own in zip(table, rows, strict=True):
-            padded[: len(own)] = own or 0
+        for padded, own, (effect, _) in zip(table, rows, views, strict=True):
+            padded[: len(own), 1:], padded[:, 0] = own, effect
         (
-            self.numbers,
             self.effect,
+            self.numbers,
             *self.ends,
             self.category,
             self.gap,

@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 
 from grader.core.factors import Factors, Side
+from grader.core.objects import comparable
 
 # A question is a kind and its numbers: "value" and a column; "gap" and two; "distance" and several pairs;
-# "is", a
-# column and a category; or "touches", two pairs, a column, their two gaps and its category. The last three
-# are
-# answered by a squared distance. A condition says whether the answer lies above a threshold.
+# "is", a column and a category; or "touches", two pairs, a column, their two gaps and its category. The last
+# three are answered by a squared distance. A condition says whether the answer lies above a threshold.
 Question = tuple[str, tuple[int, ...]]
 Condition = tuple[Question, float, bool]
 Rule = list[Condition]
@@ -24,15 +23,6 @@ Rule = list[Condition]
 SIDES = ((1, 0), (-1, 0), (0, 1), (0, -1))
 MOST_PAIRS = 28
 MOST_CATEGORIES = 64
-
-
-def comparable(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many leading columns compare, such as x and y, in factors of the levels `first` and `second`."""
-    alike = [
-        not max(pair) or (min(pair) > 2 and max(pair) - min(pair) <= (place == 0))  # one more may mean "none"
-        for place, pair in enumerate(zip(first, second, strict=False))
-    ]
-    return [*alike, False].index(False)
 
 
 def like_columns(side: Side, factors: Sequence[int]) -> list[list[tuple[int, int]]]:

@@ -88,11 +88,12 @@ class Value(nn.Module):
         """Move the units towards those of the `wanted` values, and leave every estimate as it was."""
         scale, shift = torch.std_mean(wanted, correction=0)
         scale = scale.maximum(0.05 * shift.abs())
-        if not self.scale:
-            self.shift, self.scale = shift, scale
-        elif scale:
+        if not scale:
+            return
+        if self.scale:
             shift, scale = self.shift.lerp(shift, 0.2), self.scale.lerp(scale, 0.2)
             for network in (self.critics, self.targets):
                 network.last.mul_(self.scale / scale)
                 network.last_bias.mul_(self.scale / scale)[..., 0] += (self.shift - shift) / scale
-            self.shift, self.scale = shift, scale
+        self.shift.copy_(shift)  # in place, since a captured update reads them
+        self.scale.copy_(scale)

@@ -132,7 +132,7 @@ class Collector:
             return actions
 
         for episode in self.rollout.running.values():
-            episode.plan, episode.prefers_policy = None, False  # it was made with an older model
+            episode.plan, episode.prefers_policy, episode.pause = None, False, 0  # it was an older model's
         moves: list[Move] = []
         with global_streams(derive(seed, "global")):
             while batch := self.rollout.advance(choose, steps - len(moves)):

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from grader.core.factors import Factors
 from grader.core.graph import Graph
-from grader.core.ranks import Ranks
 from grader.data.replay import Replay
 from grader.discovery.discrete import row_ids
 from grader.models.mechanisms.base import StackedWeights
@@ -74,7 +73,7 @@ class Ascent:
                         self.gains[cause, effect] = np.inf
 
     def decide(
-        self, proposal: Graph, nodes: Factors, likelihood: Likelihood, tests: int, ranks: Ranks
+        self, proposal: Graph, nodes: Factors, likelihood: Likelihood, tests: int
     ) -> tuple[Graph, Networks, float, float | None]:
         """Fit q to the challenger, and keep for each effect whichever pair has the higher bound.
 
@@ -83,7 +82,6 @@ class Ascent:
             nodes: The factors of that graph.
             likelihood: On the steps so far.
             tests: The most edges to weigh for each effect.
-            ranks: The processes. The first one's figures hold, since devices may round differently.
 
         Returns:
             q, the networks that go with it, their bound in nats, and its rise. The rise is None if there was
@@ -92,9 +90,7 @@ class Ascent:
         whole, free = proposal.over(self.factors), self.posterior.free(nodes)
         free &= np.isin(np.arange(free.shape[1]), likelihood.effects)
         probability = self._weigh(whole, free, likelihood, tests)
-        probability, self.gains, bound = ranks.gather(
-            (probability, self.gains, self._bound(probability, free, likelihood))
-        )[0]
+        bound = self._bound(probability, free, likelihood)
         graph, challenger = self._described(whole, probability, free), self._networks()
         self.challenger = None
         if self.incumbent is None:
@@ -106,7 +102,7 @@ class Ascent:
         judged, old = np.isin(whole.effects, old.effects), old.over(self.factors)
         judged &= ~(np.isposinf(self.gains) & ~old.mask).any(0)  # the steps have refuted the old parents
         before = old.probability if old.info.get("decided_by") else old.mask.astype(float)
-        rise = (bound - ranks.gather(self._bound(before, free, likelihood))[0]) * judged
+        rise = (bound - self._bound(before, free, likelihood)) * judged
         separable = isinstance(self.model.mechanisms, StackedWeights) and all(
             len(weight) == len(rise) for weight in challenger.values()
         )

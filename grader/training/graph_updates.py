@@ -89,12 +89,10 @@ class GraphUpdates:
         agent, nodes, metrics = self.agent, self.nodes(), {}
         steps = agent.unwrapped(self.behaviour.training_steps(now))
         if self.ascent is not None and self.proposal is not None:
-            likelihood = Likelihood(agent, steps, agent.effects)
+            likelihood = Likelihood(agent, steps, agent.effects, now.ranks)
             # Weighing an edge takes a pass over the steps, which should cost less than the training did.
-            tests = min(max(now.updates * self.config.model.batch // len(likelihood.weights), 3), now.updates)
-            graph, networks, bound, rise = self.ascent.decide(
-                self.proposal, nodes, likelihood, tests, now.ranks
-            )
+            tests = min(max(now.updates * self.config.model.batch // likelihood.rows, 3), now.updates)
+            graph, networks, bound, rise = self.ascent.decide(self.proposal, nodes, likelihood, tests)
             self._obey(graph, now)
             self.ascent.hold(networks)
             metrics = {} if rise is None else {"bound_rise": rise / len(steps)}
@@ -103,13 +101,13 @@ class GraphUpdates:
         else:
             if self.posterior.logits is not None and now.index <= now.schedule.last_graph_round:
                 self._follow_gradient(steps, now)
-            metrics["log_likelihood"], kl = self._log_likelihood(steps) / len(steps), self._divergence()
+            metrics["log_likelihood"], kl = self._log_likelihood(steps, now) / len(steps), self._divergence()
         if self.fixed_steps is None:
             replay = self.experience.replay
             self.fixed_steps = replay.take(slice(None, None, -(-len(replay) // FIXED_ROWS)))
         fixed = agent.unwrapped(replace(self.fixed_steps, inputs=np.nan_to_num(self.fixed_steps.inputs)))
         all_rows = now.schedule.steps + self.experience.logged_rows
-        fixed_bound = self._log_likelihood(fixed) / len(fixed) - kl / all_rows
+        fixed_bound = self._log_likelihood(fixed, now) / len(fixed) - kl / all_rows
         return metrics | {"kl": kl / len(steps), "fixed_bound": fixed_bound}
 
     @property
@@ -154,18 +152,18 @@ class GraphUpdates:
     def _follow_gradient(self, steps: Replay, now: Round) -> None:
         agent, posterior, nodes = self.agent, self.posterior, self.nodes()
         factors, free = agent.task.factors, posterior.free(nodes)
-        likelihood = Likelihood(agent, steps, agent.model_graph.effects_among(factors), blur=BLUR)
-        gains = now.ranks.gather(likelihood.gains(agent.model_graph.over(factors).probability, free))[0]
+        likelihood = Likelihood(agent, steps, agent.model_graph.effects_among(factors), now.ranks, blur=BLUR)
+        gains = likelihood.gains(agent.model_graph.over(factors).probability, free)
         posterior.climb(gains, free, self.config.graph.learning_rate)
         graph = posterior.by_gradient(nodes, np.where(free, gains, np.nan))
         # From here on the networks learn under one graph, and can no longer be asked about another.
         final = now.index == now.schedule.last_graph_round
         self._obey(graph if final else replace(graph, info={"decided_by": "bound"}), now)
 
-    def _log_likelihood(self, steps: Replay) -> float:
+    def _log_likelihood(self, steps: Replay, now: Round) -> float:
         """Its mean under q. Where discovery alone decides, the model knows only the likeliest graph."""
         agent, graph = self.agent, self.agent.model_graph.over(self.agent.task.factors)
-        likelihood = Likelihood(agent, steps, agent.effects, FIXED_ROWS)
+        likelihood = Likelihood(agent, steps, agent.effects, now.ranks, FIXED_ROWS)
         return float(
             likelihood.expected(graph.probability if graph.info.get("decided_by") else graph.mask).sum()
         )

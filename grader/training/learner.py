@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from grader.agent import Agent
+from grader.control.routes import needs_routes
 from grader.core.ranks import Ranks
 from grader.core.rounds import Round, Schedule
 from grader.data.experience import Experience
@@ -67,6 +68,7 @@ class Learner:
             return metrics
 
         agent.learn_goal(self.goal_test, experience.success_ends_episode)
+        agent.follows_routes |= needs_routes(agent)
         agent.learn_circles()
         review_classes(agent, agent.unwrapped(experience.replay), now)
         self.graph_updates.update(now)
@@ -111,7 +113,7 @@ class Learner:
     def open(self, schedule: Schedule, ranks: Ranks) -> None:
         """Make this rank's share of the environments that the `schedule` has, among `ranks`."""
         if self.agent.policy is not None:  # by now its weights are on their device
-            self.actor_critic = ActorCritic(self.agent)
+            self.actor_critic = ActorCritic(self.agent, schedule.policy_updates)
         if self.make_env is not None:
             agent, rewarded, longest = self.agent, self.behaviour.rewarded, self.experience.longest_episode
             self.collector = Collector(

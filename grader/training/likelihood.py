@@ -8,14 +8,16 @@ from math import log, pi
 
 import numpy as np
 import torch
-from scipy.special import rel_entr
+from scipy.special import logit, rel_entr
 from torch import Generator, Tensor
 
 from grader.agent import Agent
+from grader.core.ranks import Ranks
 from grader.data.replay import Replay
 from grader.models.outputs import LEAST_LOG_NOISE, Prediction
 from grader.models.predictor import MaskedPredictor
 from grader.training.bound import priorities
+from grader.training.posterior import probability_of
 
 MOST_ROWS = 4096
 MOST_UNDECIDED = 3  # among an effect's parents, for the sum over graphs to be exact
@@ -36,16 +38,24 @@ class Likelihood:
         effects: The effects to predict. The others have a log-likelihood of 0.
         most: Past this many steps, it takes a weighted sample that keeps the rare events. The same steps
             always give the same sample.
+        ranks: The processes, which share out the steps. All must then make the same calls.
         blur: The deviation of noise to add to that of each continuous column, in the model's units.
     """
 
     def __init__(
-        self, agent: Agent, steps: Replay, effects: list[int], most: int = MOST_ROWS, blur: float = 0
+        self,
+        agent: Agent,
+        steps: Replay,
+        effects: list[int],
+        ranks: Ranks,
+        most: int = MOST_ROWS,
+        blur: float = 0,
     ) -> None:
-        self.model, self.effects, self.blur = agent.model, effects, blur
+        self.model, self.effects, self.ranks, self.blur = agent.model, effects, ranks, blur
         chance = np.minimum(priorities(agent, steps, effects) * most / len(steps), 1)
         chance = chance if len(steps) > most else np.ones(len(steps))
-        kept = np.random.default_rng(0).random(len(steps)) < chance
+        kept = np.flatnonzero(np.random.default_rng(0).random(len(steps)) < chance)
+        self.rows, kept = len(kept), kept[ranks.rank :: ranks.size]
         self.inputs, self.targets = (agent.as_tensor(rows[kept].T) for rows in (steps.inputs, steps.targets))
         self.weights = torch.tensor(1 / chance[kept], device=agent.device)
         self.forget()
@@ -64,6 +74,7 @@ class Likelihood:
 
     def expected(self, probability: np.ndarray) -> np.ndarray:
         """The mean of `under` over graphs with these edge `probability`, exact if few edges are undecided."""
+        probability = probability_of(logit(probability))
         undecided = (probability > 0) & (probability < 1)
         if (most := undecided.sum(0).max()) > MOST_UNDECIDED:
             return self._sum(self._terms(self.effects, probability > 0, self._draw(probability)))
@@ -93,7 +104,8 @@ class Likelihood:
         return gains * edges
 
     def _sum(self, terms: Tensor) -> np.ndarray:
-        return np.nan_to_num((terms.double() @ self.weights).cpu().numpy(), nan=-1e30, neginf=-1e30)
+        totals = np.sum(self.ranks.gather((terms.double() @ self.weights).cpu().numpy()), 0)
+        return np.nan_to_num(totals, nan=-1e30, neginf=-1e30)
 
     def _draw(self, probability: np.ndarray) -> Tensor:
         """A graph for each step, [causes, effects, steps], from the same random numbers every time."""

@@ -15,7 +15,7 @@ from grader.core.factors import Factors
 from grader.core.graph import Edge, Graph, edge_mask
 from grader.core.ranks import Ranks
 from grader.data.replay import Replay
-from grader.discovery.search import find_graph
+from grader.discovery.classes import find_graph_by_class
 from grader.discovery.settings import DiscoverySettings
 
 FEWEST_ROWS = 10
@@ -37,7 +37,7 @@ class Posterior(nn.Module):
     def __init__(self, factors: Factors, config: Config, fixed: Graph | None) -> None:
         super().__init__()
         self.factors, self.settings, self.seed = factors, config.discovery, config.seed
-        self.prior = self.settings.prior
+        self.prior, self.classes = self.settings.prior, factors.classes if config.model.share_objects else ()
         names = factors.causes.names, factors.effects.names
         self.required, self.forbidden = (
             edge_mask(*names, edges) for edges in (config.graph.require, config.graph.forbid)
@@ -100,8 +100,9 @@ class Posterior(nn.Module):
             if mine and len(rows) >= FEWEST_ROWS:
                 rows = replace(rows, targets=np.nan_to_num(rows.targets))
                 rules = {"require": required.edges, "forbid": forbidden.edges}
-                graph = find_graph(
+                graph = find_graph_by_class(
                     rows,
+                    self.classes,
                     settings or self.settings,
                     seed=self.seed,
                     start=previous,

@@ -7,14 +7,16 @@ on its part of the batch, and the ranks average their weights every few steps (l
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
 from grader.core.errors import InputError
+from grader.core.fusion import Captured
 from grader.core.ranks import Ranks
 
 
@@ -57,25 +59,35 @@ class GradientSteps:
         self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self.options, self.scaler = Stepping.of(module.trainer), getattr(self.precision, "scaler", None)
 
-    def step(self, loss: Callable[[], Tensor], rate: float) -> None:
-        """Take one step down `loss`, at the learning `rate`."""
-        options = self.options
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-        # Lightning's hooks cost a seventh of a small update. They run once a round, or always to scale fp16.
-        through_lightning = self.scaler is not None or not self.taken
-        for _ in range(options.batches):
-            with self.precision.forward_context():
-                value = loss()
-            self._backward(value / options.batches if options.batches > 1 else value, through_lightning)
-        if options.clip:
-            if self.scaler is not None:
-                self.scaler.unscale_(self.optimizer)
-            (clip_grad_value_ if options.by_value else clip_grad_norm_)(self.weights, options.clip)
-        (self.wrapped if through_lightning else self.optimizer).step()
-        self.optimizer.zero_grad()
-        torch.clear_autocast_cache()
-        self.taken += 1
+    def descend(
+        self, loss: Callable[[], Tensor], generator: Generator, captures: bool
+    ) -> Callable[[float], None]:
+        """Prepare to take steps down a loss.
+
+        Args:
+            loss: Draws a batch, and scores it.
+            generator: Its source of randomness.
+            captures: Whether the steps may be replayed as a CUDA graph.
+
+        Returns:
+            A function that takes one step, at the learning rate that it is given.
+        """
+        plain = captures and self.module.trainer.precision == "32-true"
+        quick = Captured(partial(self._step, loss, False), generator, plain, self.optimizer)
+        # A replay would keep a plain number as it was.
+        held = torch.zeros((), device=generator.device) if quick.enabled else None
+
+        def step(rate: float) -> None:
+            for group in self.optimizer.param_groups:
+                group["lr"] = rate if held is None else held.fill_(rate)
+            # Lightning's hooks cost a seventh of a small update. They run once a round, or always for fp16.
+            if self.scaler is not None or not self.taken:
+                self._step(loss, True)
+            else:
+                quick()
+            self.taken += 1
+
+        return step
 
     def average_weights(self) -> None:
         """Give every rank the mean of their weights."""
@@ -88,6 +100,20 @@ class GradientSteps:
         ]
         statistics = [buffer for name, buffer in self.module.named_buffers() if ".running_" in name]
         self.ranks.average([*self.weights, *(moment for moment in moments if moment.dim()), *statistics])
+
+    def _step(self, loss: Callable[[], Tensor], through_lightning: bool) -> None:
+        options = self.options
+        for _ in range(options.batches):
+            with self.precision.forward_context():
+                value = loss()
+            self._backward(value / options.batches if options.batches > 1 else value, through_lightning)
+        if options.clip:
+            if self.scaler is not None:
+                self.scaler.unscale_(self.optimizer)
+            (clip_grad_value_ if options.by_value else clip_grad_norm_)(self.weights, options.clip)
+        (self.wrapped if through_lightning else self.optimizer).step()
+        self.optimizer.zero_grad()
+        torch.clear_autocast_cache()
 
     def _backward(self, loss: Tensor, through_lightning: bool) -> None:
         if through_lightning:

@@ -44,13 +44,12 @@ def update_model(
         own = bound.loss(size, beta, generator)
         return own + outcomes(2 * size, generator) if outcomes else own
 
-    with (
-        global_streams(now.seed("dropout")),
-        without_denormals(),
-    ):  # a user's own layers draw from the global generator
+    step = gradient_steps.descend(loss, generator, agent.captures)
+    # A user's own layers draw from the global generator.
+    with global_streams(now.seed("dropout")), without_denormals():
         for update in range(now.updates):
             rate = config.model.learning_rate * now.rate_scale(update)
-            gradient_steps.step(loss, rate)
+            step(rate)
             if update % DECAY_EVERY == 0 and not agent.task.categorical:
                 if update % (4 * DECAY_EVERY) == 0:
                     decay = bound.decay_rates()

@@ -15,6 +15,7 @@ from grader.control.choosers import controller_for, simulator_for
 from grader.control.mpc import Situation
 from grader.control.particles import averaged, particles_of
 from grader.control.simulators import ImaginedSteps
+from grader.core.ranks import Ranks
 from grader.discovery import Discovery
 from grader.exploration.doubt import with_doubt
 from grader.models.predictor import MaskedPredictor
@@ -71,14 +72,14 @@ def test_the_bound_equals_an_exact_sum_over_graphs_and_lies_below_the_evidence(t
     steps, q = agent.replay.take(slice(20)), np.random.default_rng(0).uniform(0.2, 0.9, (3, 2))
     q[0, 1] = 1
     whole = replace(agent.graph, probability=q).over(agent.task.factors).probability
-    bound = Likelihood(agent, steps, agent.effects).expected(whole).sum() - divergence(q, 0.1).sum()
+    bound = Likelihood(agent, steps, agent.effects, Ranks()).expected(whole).sum() - divergence(q, 0.1).sum()
     exact, evidence = summed_over_graphs(agent, steps, q)
     assert bound == pytest.approx(exact, rel=1e-4) and bound < evidence
 
 
 def test_the_edges_gradient_is_that_of_the_exact_bound(trained):
     agent = trained[0].agent
-    likelihood = Likelihood(agent, agent.replay.take(np.arange(4000) % 400), agent.effects)
+    likelihood = Likelihood(agent, agent.replay.take(np.arange(4000) % 400), agent.effects, Ranks())
     q = replace(agent.graph, probability=np.full((3, 2), 0.7)).over(agent.task.factors).probability
     gains = likelihood.gains(q, q > 0)
     for edge in map(tuple, np.argwhere(q)):
