@@ -15,13 +15,16 @@ import grader
 def ledger(name: str, measure: Callable[..., dict[str, Any]], **axes: Any) -> pd.DataFrame:
     """`measure` at each point of the axes that `results/NAME.csv` lacks. Delete that file to start again."""
     path = Path(__file__).with_name("results") / f"{name}.csv"
-    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
+
+    def rows() -> list[dict[Any, Any]]:  # read each time, since another process may be filling it too
+        return pd.read_csv(path).to_dict("records") if path.exists() else []
+
     for values in product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
-        if not any(point.items() <= row.items() for row in rows):
-            rows.append(point | measure(**point))
-            pd.DataFrame(rows).to_csv(path, index=False, float_format="%.6g")
-    return pd.DataFrame(rows)
+        if not any(point.items() <= row.items() for row in rows()):
+            new = point | measure(**point)
+            pd.DataFrame([*rows(), new]).to_csv(path, index=False, float_format="%.6g")
+    return pd.DataFrame(rows())
 
 
 def show(table: pd.DataFrame | pd.Series) -> None:

@@ -91,6 +91,8 @@ class ModelSettings(Settings):
     """Prioritised sampling gives about this share of a batch to each kind of rare categorical change."""
     input_dropout: Share = 0.9
     """In categorical tasks, the share of rows with some state factors hidden, while the model still errs."""
+    thresholds: bool = True
+    """Find the bounds past which episodes always end, in place of leaving them to a network."""
     share_objects: bool = True
     """Give each class of objects one mechanism and one set of edges, unless you change the mechanism."""
     local_graphs: bool = True
@@ -127,6 +129,12 @@ class PlannerSettings(Settings):
     caution: NonNegativeFloat | None = None
     """A plan must beat the policy by this times the particles' standard error plus the model's error in
     value (default: 0.1 for offsets to the policy, 0.5 for a goal, else 4)."""
+    causes_first: bool = True
+    """In a categorical goal, a column counts for more than all those that it can disturb."""
+    wary: bool = True
+    """In a categorical goal, plans avoid the actions on which the model has lately failed."""
+    routes: bool = True
+    """In long episodes, a far continuous goal is reached by way of states that real steps have linked."""
     supported: bool = True
     """An agent from a log keeps its plans and values to the steps that the log supports."""
 
@@ -191,6 +199,8 @@ class LoopSettings(Settings):
     restart_stuck: bool = True
     """Restart the policy's training episodes that have long missed a goal that would end them or, where
     nothing ends them, have long paid little."""
+    further_goals: bool = True
+    """Where reaching a goal does not end a training episode, it goes on to another from the replay."""
     random_actions: Share = 0.25
     """Share of the planner's training actions that are random, to tell causes from what it reacts to."""
     optimism: NonNegativeFloat = 1.0

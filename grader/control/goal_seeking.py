@@ -50,7 +50,10 @@ class GoalSimulator(Simulator):
         self.priority = tensor(priorities * self.share)[:, None]
         self.layout = [self.width, len(watched), 1]  # of a planner's state
         trust = reliability.trust()[self.watched]
-        self.reliability, self.trust = reliability, trust if (trust < 1).any() else None
+        self.reliability, self.trust = (
+            reliability,
+            trust if known.config.planner.wary and (trust < 1).any() else None,
+        )
         self.bonus_weight = 0.02 * curiosity.weight if curiosity else 0.0
         # Slight doubts would add up over a long plan. Among continuous values, though, they mark a margin.
         self.sure = 0.9 if self.categorical else 0.999
@@ -132,6 +135,6 @@ def _priorities(known: Knowledge, columns: list[int]) -> np.ndarray:
     within = (together > times[:, None] / 2) & (times > 1.05 * times[:, None])
     links = links.reshape(within.shape)
     links, paths = links | (within & ~links.T), np.ones(len(names))
-    for _ in names:
+    for _ in names if known.config.planner.causes_first else ():
         paths = np.minimum(1 + links @ paths, 1e30)
     return paths / paths.sum()

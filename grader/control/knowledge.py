@@ -394,7 +394,7 @@ class Knowledge(nn.Module):
         factors, steps = self.task.factors, self.replay.online()
         if (shared := self.model.shared).classes or graph.info.get("classes"):
             graph = shared.pooled(graph, factors.classes, self.config.discovery.prior)
-        if (ending := factors.outcome[1].name) not in graph.effects:
+        if (ending := factors.outcome[1].name) not in graph.effects or not self.config.model.thresholds:
             return graph
         owner, levels = (
             part[: factors.state_width] for part in (factors.causes.owner, factors.causes.levels)

@@ -28,7 +28,8 @@ class Reasoner(Knowledge):
     @property
     def routes(self) -> Routes | None:
         """The routes that lead it to far goals, if it follows any."""
-        return self.cached("routes", lambda: Routes.of(self)) if self.follows_routes else None
+        follows = self.follows_routes and self.config.planner.routes
+        return self.cached("routes", lambda: Routes.of(self)) if follows else None
 
     @property
     def caution(self) -> Caution | None:

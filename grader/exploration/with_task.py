@@ -68,7 +68,12 @@ class TaskBehaviour(Behaviour):
         """Waiting at a goal teaches nothing, so an episode goes on to a goal or a state from the replay."""
         agent, rng, replay = self.agent, np.random.default_rng(seed), self.experience.replay.online()
         objective, width = Objective(agent), agent.task.states.width
-        if objective.goal is None or objective.score is None or objective.goal.ends_episode:
+        if (
+            objective.goal is None
+            or objective.score is None
+            or objective.goal.ends_episode
+            or not self.config.loop.further_goals
+        ):
             return policy
         score, patience = objective.score, 2 / (1 - agent.discount)
 

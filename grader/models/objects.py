@@ -16,7 +16,8 @@ from torch import Generator, Tensor, nn
 from torch.nn.functional import leaky_relu_
 
 from grader.core.factors import Factors
-from grader.core.objects import Objects
+from grader.core.graph import Graph
+from grader.core.objects import MAJORITY, Objects
 from grader.core.task import ACHIEVED
 from grader.models.features import varies
 from grader.models.mechanisms.base import initial
@@ -66,6 +67,7 @@ class ObjectNetwork(nn.Module):
             frames,
             Relations(factors, objects),
         )
+        self._bundled: dict[bytes, dict[str, str]] = {}
         names, (members, width, outputs) = factors.effects.names, shape
         self.kinds = sorted({objects.kind(names[effect]) for effect in effects})
         each, features = (len(self.kinds), members), frames * self.relations.count
@@ -221,6 +223,24 @@ class ObjectNetwork(nn.Module):
             else partial(network, fetch())
         )
 
+    @torch.no_grad()
+    def silence(self, effects: Sequence[int], mask: np.ndarray) -> None:
+        """Zero the weights that no edge into `effects` in the graph's `mask` uses."""
+        unused = np.ones((2, *self.first.shape[:2], 1, 1), bool)
+        for effect, context, senders in zip(effects, *self._views(effects, mask), strict=True):
+            kind = self.kinds.index(self.objects.kind(self.factors.effects.names[effect]))
+            for part, view in [(0, context), *((1, {**context, **sender}) for sender in senders)]:
+                unused[part, kind, self.relations.table(view, self.frames)[:, 0]] = False
+        own, sent = torch.tensor(unused, device=self.first.device)
+        deaf = sent.all(1, keepdim=True)
+        for weight, silent in (
+            (self.first, own),
+            (self.linear, own),
+            (self.send_first, sent & ~deaf),
+            (self.receive, deaf),
+        ):
+            weight.masked_fill_(silent, 0)
+
     def pools(self, effect: int, mask: np.ndarray) -> bool:
         """Whether any other object sends `effect` a message, under the graph's `mask`."""
         return bool(self._views([effect], mask)[1][0])
@@ -242,14 +262,19 @@ class ObjectNetwork(nn.Module):
         return contexts, senders
 
     def _bundles(self, allowed: np.ndarray) -> dict[str, str]:
-        """Classes are parts of one object if they share a stem, or if edges join only members of one tag."""
-        causes, effects, objects = self.factors.causes.names, self.factors.effects.names, self.objects
-        links = {objects.role(causes[cause], effects[effect]) for cause, effect in np.argwhere(allowed)}
-        bundle = {kind: kind.partition("*")[0] for kind in objects.classes}
-        for first, second in combinations(sorted(objects.classes), 2):
-            tags = {same for cause, effect, same in links if {cause, effect} == {first, second}}
-            if tags == {True} and not {first, second} & set(self.factors.sequences):
-                bundle = {
-                    kind: bundle[first] if own == bundle[second] else own for kind, own in bundle.items()
-                }
-        return bundle
+        """Classes are parts of one object if they share a stem, or if edges join the members of one tag.
+
+        Only what most members have counts, since one false edge would otherwise rewire every network.
+        """
+        if (key := allowed.tobytes()) not in self._bundled:
+            roles, classes = self.objects.roles(Graph.certain(self.factors, allowed)), self.objects.classes
+            links = {role for role, at in roles.items() if allowed[at].mean() > MAJORITY}
+            bundle = {kind: kind.partition("*")[0] for kind in classes}
+            for first, second in combinations(sorted(classes), 2):
+                tags = {same for cause, effect, same in links if {cause, effect} == {first, second}}
+                if tags == {True} and not {first, second} & set(self.factors.sequences):
+                    bundle = {
+                        kind: bundle[first] if own == bundle[second] else own for kind, own in bundle.items()
+                    }
+            self._bundled = {key: bundle}
+        return self._bundled[key]

@@ -119,6 +119,11 @@ class WorldModel(nn.Module):
         self.mask = torch.tensor(mask, dtype=torch.float32, device=self.mask.device)
 
     def forget_absent(self) -> None:
+        """Zero the weights of the absent edges, so that an edge which is added starts by changing nothing."""
+        if self.network_of_objects is not None and self.by_objects.any():
+            self.network_of_objects.silence(
+                np.flatnonzero(self.by_objects).tolist(), self.mask.cpu().numpy() > 0
+            )
         owner = torch.tensor(self.factors.causes.owner, device=self.mask.device)[self.features.source]
         self.mechanisms.silence(self.mask[owner].T == 0)
 
