@@ -25,6 +25,7 @@ COMMANDS = {
     "explain": "write a page that steps through one episode of a run",
     "sweep": "train over environments, splits, methods and seeds",
     "report": "summarise a run or a sweep",
+    "check": "time this machine's GPUs, and check that they learn as a CPU does",
 }
 CALL_USERS_CODE = (
     "grader.core.imports",

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from grader.control.knowledge import Knowledge
 from grader.control.objective import Objective
-from grader.discovery.discrete import row_ids
+from grader.discovery.discrete import determines, row_ids
 from grader.models.dynamics import Dynamics, Forecast
 from grader.planners.problem import Step
 
@@ -71,11 +71,8 @@ class Simulator:
     ) -> None:
         model, graph, factors = known.model, known.model_graph, known.task.factors
         self.width, self.device, self.dtype = factors.state_width, known.device, model.dtype
-        self.objective, self.valued, visited = (
-            Objective(known),
-            valued,
-            curiosity.visited if curiosity else None,
-        )
+        self.objective, self.valued = Objective(known), valued
+        visited = curiosity.visited if curiosity else None
         if not known.aims() <= {*targets, *(factor.name for factor in factors.outcome)}:
             self.objective.caution = None  # it watches factors that a stated goal does not simulate
         # A constant hazard changes no choice.
@@ -100,9 +97,7 @@ class Simulator:
     @cached_property
     def is_exact(self) -> bool:
         """Whether steps that were repeated have always ended alike."""
-        steps = self.known.replay
-        inputs = row_ids(steps.inputs)
-        return row_ids(np.c_[inputs, steps.next_states]).max() == inputs.max()
+        return determines(row_ids(self.known.replay.inputs), self.known.replay.next_states)
 
     def begin(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], Step]]:
         """The planner's start for [problems, columns] of states and goals, and its `step`."""

@@ -26,6 +26,19 @@ def renumber(ids: np.ndarray) -> np.ndarray:
     return numbers.take(ids)
 
 
+def determines(cells: np.ndarray, outcomes: np.ndarray) -> bool:
+    """Say whether rows that are alike have always ended alike.
+
+    Args:
+        cells: For each row, its number from `row_ids`.
+        outcomes: [rows], or [rows, columns].
+
+    Returns:
+        Whether the outcomes are a function of the cells.
+    """
+    return bool(row_ids(np.c_[cells, outcomes]).max() == cells.max())
+
+
 def row_ids(columns: np.ndarray) -> np.ndarray:
     """Number the distinct rows.
 

@@ -9,7 +9,7 @@ import torch
 
 from grader.core.transitions import Transitions
 from grader.discovery.data import Effect, EffectColumn, Variables
-from grader.discovery.discrete import row_ids
+from grader.discovery.discrete import determines, row_ids
 from grader.discovery.mdl.causes import Causes
 from grader.discovery.mdl.description import Description
 from grader.discovery.mdl.encodings import Encodings
@@ -141,7 +141,7 @@ def find_policies(
     nothing, policies = np.zeros_like(is_state), {}
     for action in np.flatnonzero(causes.varies & ~is_state).tolist() if causes.varies[is_state].any() else ():
         columns = np.intersect1d(causes.side.columns[action], causes.columns)
-        if row_ids(np.c_[states, data.inputs[:, columns]]).max() > states.max():
+        if not determines(states, data.inputs[:, columns]):
             continue  # one state was met with two actions
         if _changes(actions[:, columns - width]) < min(FEW_CHANGES, len(actions) / 10):
             continue

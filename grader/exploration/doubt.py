@@ -12,37 +12,35 @@ from grader.control.simulators import ImaginedSteps
 from grader.models.outputs import Prediction
 from grader.models.predictor import MaskedPredictor
 
-MOST_EDGES = 4  # each costs two passes through a network for every imagined step
 Scorer = Callable[[ImaginedSteps], Tensor]
 
 
 @torch.no_grad()
 def with_doubt(bonus: Scorer, known: Knowledge) -> Scorer:
-    """Add to a `bonus` what a step would tell `known` of its most doubtful edges.
+    """Add to a `bonus` what a step would tell `known` of its most doubtful edge.
 
     An edge of probability q pays 4 q (1 - q) times the squared Hellinger distance between the forecasts with
     it and without. So it pays 1 where it is a toss-up and the outcome would decide it, and nothing where both
-    graphs predict the same. A step is paid for its best edge, times `explore.doubt`.
+    graphs predict the same. That is weighed by `explore.doubt`.
     """
     graph, model = known.model_graph.over(known.task.factors), known.model
     doubt = (
         known.config.explore.doubt * 4 * graph.probability * (1 - graph.probability) * doubtful_edges(known)
     )
-    edges = sorted(map(tuple, np.argwhere(doubt)), key=lambda edge: -doubt[edge])[:MOST_EDGES]
-    if not edges:
+    if not doubt.any():
         return bonus
+    edge = np.unravel_index(doubt.argmax(), doubt.shape)  # each costs two passes for every imagined step
 
-    def forecaster(edge: tuple[int, ...], present: bool) -> Callable[[Tensor], Prediction]:
+    def forecaster(present: bool) -> Callable[[Tensor], Prediction]:
         mask = graph.mask
         mask[edge] = present
-        return MaskedPredictor(model, [edge[1]], mask).bind(model.mask.new_tensor(mask)[..., None])
+        return MaskedPredictor(model, [int(edge[1])], mask).bind(model.mask.new_tensor(mask)[..., None])
 
-    tests = [(float(doubt[edge]), forecaster(edge, True), forecaster(edge, False)) for edge in edges]
+    weight, with_it, without = float(doubt[edge]), forecaster(True), forecaster(False)
 
     def score(steps: ImaginedSteps) -> Tensor:
         inputs = torch.cat([steps.states.T, steps.actions.T])
-        worth = [weight * _hellinger(one(inputs), other(inputs)) for weight, one, other in tests]
-        return bonus(steps) + torch.stack(worth).amax(0)
+        return bonus(steps) + weight * _hellinger(with_it(inputs), without(inputs))
 
     return score
 

@@ -111,8 +111,11 @@ class TaskBehaviour(Behaviour):
         seek = curious_planner(agent, curiosity, generator)
 
         def is_helped(episode: Episode, nearness: float) -> bool:
-            moved = (np.abs(np.diff([*episode.trail, episode.state], axis=0))[:, columns] > least).any()
-            strays = nearness < WITHIN_REACH or (len(episode.trail) == TRAIL and not moved)
+            rests = (
+                len(episode.trail) == TRAIL
+                and (np.abs(np.diff(episode.trail, axis=0))[:, columns] <= least).all()
+            )
+            strays = nearness < WITHIN_REACH or bool(rests)
             return strays and derive(self.config.seed, "influence", episode.number) / 2**31 < share
 
         def choose(episodes: Sequence[Episode]) -> np.ndarray:
@@ -142,9 +145,7 @@ class TaskBehaviour(Behaviour):
         """The planner with the bonus, and on a smaller budget, since it need only bring useful data."""
         agent, loop = self.agent, self.config.loop
         weight = loop.optimism
-        if (
-            agent.task.goals is None
-        ):  # at first, novelty must outweigh small costs such as that of moving at all
+        if agent.task.goals is None:  # at first, novelty must outweigh small costs such as that of moving
             weight *= 1 + loop.early_optimism * max(0, 1 - 3 * progress)
         # Among continuous states, novelty would drown the faint signs of a goal that has been found already.
         curious = weight and (agent.task.categorical or len(self._successes()) < ENOUGH_SUCCESSES)
@@ -154,9 +155,8 @@ class TaskBehaviour(Behaviour):
         if loop.samples:
             settings = self.config.planner.model_copy(update={"samples": loop.samples})
             controller.planning = Planning.choose(settings, agent.task, controller.simulator.valued)
-        controller.planning = replace(
-            controller.planning, checked=False, steers=False
-        )  # the policy knows of no bonus
+        # The policy knows of no bonus.
+        controller.planning = replace(controller.planning, checked=False, steers=False)
         if controller.planning.planner.refines:
             controller.tolerance = None
         return controller

@@ -17,7 +17,7 @@ from grader.control.knowledge import Knowledge
 from grader.core.fusion import Captured, FusedLoss
 from grader.core.rounds import Round
 from grader.core.threads import without_denormals
-from grader.improvement.backups import Backups, draw_backups, highest_value, real_trajectories
+from grader.improvement.backups import Backups, Source, draw_backups, highest_value, real_trajectories
 from grader.models.networks import hidden_layers_in
 from grader.models.policy import Policy
 from grader.models.value import Value
@@ -35,12 +35,8 @@ class ActorCritic:
 
     def __init__(self, known: Knowledge, updates: int = 0) -> None:
         assert known.policy is not None and known.value is not None
-        self.known, self.policy, self.value, self.settings = (
-            known,
-            known.policy,
-            known.value,
-            known.config.policy,
-        )
+        self.known, self.settings = known, known.config.policy
+        self.policy, self.value = known.policy, known.value
         fuses = known.device.type == "cpu" and (
             updates >= REPAYS_FUSING if known.config.fuse is None else known.config.fuse
         )
@@ -72,6 +68,7 @@ class ActorCritic:
             real = real_trajectories(known.replay.online(), imagination.objective)
             inputs = torch.cat([real.states, real.actions], 1).tensor_split(now.ranks.size)[now.ranks.rank]
             sure = torch.cat(now.ranks.gather(imagination.is_sure(inputs).cpu())).to(known.device)
+            source = Source.of(real, sure, imagination.objective)
             self.policy.encoder.calibrate(real.next_states, real.goals)
             self.value.bounds = self.value.bounds.new_tensor(
                 (0, 1) if imagination.objective.goal else (-np.inf, highest_value(real, known.discount))
@@ -105,7 +102,7 @@ class ActorCritic:
             for update in range(updates):
                 if update % stretch == 0:
                     count = int(stretch * size / USES_OF_A_ROW)
-                    backups = draw_backups(real, sure, imagination, count, generator)
+                    backups = draw_backups(source, imagination, count, generator)
                 if update % RESCALE_EVERY == 0:
                     self._rescale(backups.sample(512, generator), now)
                     has_paid = bool(self.value.scale)

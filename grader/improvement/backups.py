@@ -32,6 +32,24 @@ class Backups(NamedTuple):
         return type(self)(*(part.index_select(0, rows) for part in self))
 
 
+class Source(NamedTuple):
+    """The real steps of a round, and how backups are drawn from them."""
+
+    steps: Trajectories
+    sure: Tensor  # whether the model is sure of each
+    interest: Tensor  # how much more often than others each is drawn
+    idle: float  # the share after which the achieved goal stays as it is for a while
+
+    @classmethod
+    def of(cls, steps: Trajectories, sure: Tensor, objective: Objective) -> Self:
+        """Where the goal of `objective` mostly rests, the few `steps` that move it get most backups."""
+        events = eventful(steps, objective)
+        idle = 1 - float(events.float().mean())
+        return cls(
+            steps, sure, (events * idle / (1.001 - idle) * EVENTFUL / (1 - EVENTFUL)).clamp(min=1), idle
+        )
+
+
 def real_trajectories(replay: Replay, objective: Objective) -> Trajectories:
     """The steps of `replay` by episode, with the rewards that `objective` pays.
 
@@ -148,14 +166,11 @@ def n_step_backups(
 
 
 @torch.no_grad()
-def draw_backups(
-    real: Trajectories, sure: Tensor, imagination: Imagination, count: int, generator: Generator
-) -> Backups:
+def draw_backups(source: Source, imagination: Imagination, count: int, generator: Generator) -> Backups:
     """Mix real steps with the policy's imagined ones, as far as the model is trusted.
 
     Args:
-        real: The real steps. Imagined trajectories start from them.
-        sure: Whether the model is sure of each.
+        source: The real steps. Imagined trajectories start from them.
         imagination: The model, the objective and the policy.
         count: About how many rows to make.
         generator: The source of all randomness.
@@ -164,13 +179,8 @@ def draw_backups(
         The backups.
     """
     known, objective = imagination.known, imagination.objective
-    settings = known.config.policy
+    settings, (real, sure, interest, idle) = known.config.policy, source
 
-    # Where the goal's factors mostly rest, the few steps that move them get most of the backups and of
-    # hindsight.
-    events = eventful(real, objective)
-    idle = 1 - float(events.float().mean())
-    interest = (events * idle / (1.001 - idle) * EVENTFUL / (1 - EVENTFUL)).clamp(min=1)
     hindsight = settings.hindsight * (1 + 1.5 * idle)
 
     def starts(count: int, weights: Tensor) -> tuple[Tensor, Tensor]:

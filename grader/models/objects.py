@@ -1,7 +1,7 @@
 """One mechanism for each class of objects, whatever their number.
 
 An effect reads its context, which is its own object and the factors that have no class. Each other object
-that is a parent sends it a message, and the messages are pooled, as in interaction networks (Battaglia et
+that is a parent may send it a message, and the messages are pooled, as in interaction networks (Battaglia et
 al., 2016) and object-oriented causal dynamics models (Yu et al., 2024).
 """
 
@@ -25,8 +25,9 @@ from grader.models.relations import Reader, Relations, View
 
 LEAK = 0.1
 MESSAGE = 16  # values that one object sends
-# What a message costs. A sender that does nothing then says nothing, however many others there are.
-IDLENESS = 0.01
+SPEAKING = 0.02  # nats that a message costs, so that a sender which does nothing says nothing
+READY = 2.0  # the log-odds of speaking at the start
+GOLDEN = (5**0.5 - 1) / 2
 IDENTITY = 0.1  # the scale of each object's own bias, so that it is learned last
 
 
@@ -87,8 +88,8 @@ class ObjectNetwork(nn.Module):
         )
         self.send_second_bias, self.second_bias = zeros(*each, width, 1), zeros(*each, width, 1)
         self.send_last, self.send_last_bias = (
-            initial(generator, *each, MESSAGE, width, fan_in=4 * width),
-            zeros(*each, MESSAGE, 1),
+            initial(generator, *each, MESSAGE + 1, width, fan_in=4 * width),
+            zeros(*each, MESSAGE + 1, 1),
         )
         self.summing = zeros(*each, MESSAGE, 1)
         self.receive = initial(generator, *each, width, MESSAGE, fan_in=MESSAGE)
@@ -204,14 +205,7 @@ class ObjectNetwork(nn.Module):
                     3, (most, -1)
                 )
                 present = audible * (inputs.index_select(0, flag) > 0).logical_or(~optional)
-                messages = messages * present.unflatten(0, (-1, 1, 1, most))
-                if messages.requires_grad:  # the gradient of an L1 penalty
-                    slope = messages.detach().sign() * IDLENESS / (shape[0] * inputs.shape[1])
-                    messages.register_hook(slope.add)
-                strongest = messages.amax(3).clamp(min=0) + messages.amin(3).clamp(max=0)
-                share = weights["summing"]
-                share = share + (share.clamp(0, 1) - share).detach()  # bounded, with a gradient at the bounds
-                pooled = strongest + share * (messages.sum(3) - strongest)
+                pooled = _pooled(messages, present.unflatten(0, (-1, 1, 1, most)), weights["summing"])
                 hidden = hidden.index_add(0, at, (weights["receive"][at] @ pooled).to(hidden))
                 outputs = outputs.index_add(0, at, (weights["receive_linear"][at] @ pooled).to(outputs))
             hidden = leaky_relu_(weights["second"] @ leaky_relu_(hidden, LEAK) + weights["second_bias"], LEAK)
@@ -278,3 +272,22 @@ class ObjectNetwork(nn.Module):
                     }
             self._bundled = {key: bundle}
         return self._bundled[key]
+
+
+def _pooled(messages: Tensor, present: Tensor, summing: Tensor) -> Tensor:
+    """Pool [effects, members, values, senders, rows] of `messages` over the senders that are `present`.
+
+    A message's last value is the log-odds that it is sent at all. That gate is noisy in training, as in the
+    concrete relaxation (Maddison et al., 2017), so a faint message cannot dodge its cost.
+    """
+    odds, (_, members, _, senders, rows) = messages[:, :, -1:] + READY, messages.shape
+    if odds.requires_grad:
+        chance = odds.detach().sigmoid()
+        odds.register_hook((present * chance * (1 - chance) * SPEAKING / (members * rows)).to(odds).add)
+        # A batch's rows are drawn at random, so evenly spread noise serves, and needs no generator.
+        evenly = torch.arange(1, senders * rows + 1, device=odds.device).view(senders, rows) * GOLDEN % 1
+        odds = odds + evenly.logit(1e-4)
+    messages = messages[:, :, :-1] * (odds.sigmoid() * present)
+    strongest = messages.amax(3).clamp(min=0) + messages.amin(3).clamp(max=0)
+    share = summing + (summing.clamp(0, 1) - summing).detach()  # bounded, with a gradient at the bounds
+    return strongest + share * (messages.sum(3) - strongest)

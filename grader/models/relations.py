@@ -14,9 +14,7 @@ from grader.core.task import ACHIEVED
 from grader.models.features import SPREAD
 
 MOST_PLACES = 3  # leading columns that are compared
-ABSOLUTE = (
-    0.2  # the weight of a column whose gap to another object is at hand, so that the gap is tried first
-)
+ABSOLUTE = 0.2  # the weight of a column whose gap to another object is at hand, so that is tried first
 REACH = 12.0  # gaps are clipped here, so that what is far is simply far
 
 
@@ -54,8 +52,8 @@ class Relations:
         for slot in slots:
             for column, count in enumerate(levels[slot[1]]):
                 self._add((slot,), Place(*slot, column), None, range(count) if count else [None])
-        states = {objects.kind(factor.name) for factor in factors.state}
-        for first, second in combinations([slot for slot in slots if slot[1] in states], 2):
+        self.states = {objects.kind(factor.name) for factor in factors.state}
+        for first, second in combinations([slot for slot in slots if slot[1] in self.states], 2):
             if first[1] in objects.classes or second[1] in objects.classes:
                 for column in range(min(MOST_PLACES, comparable(levels[first[1]], levels[second[1]]))):
                     kinds = [None, -1, 0, 1] if levels[first[1]][column] else [None]
@@ -74,6 +72,13 @@ class Relations:
         if (key := (*view.items(), frames)) not in self._tables:
             slots = [*((slot,) for slot in view), *product(view, view)]
             features = [entry for own in slots for entry in self.features.get(own, ())]
+            if any(other for other, _ in view):
+                # With the receiver's own state in view, silence could mean one thing here and another there.
+                features = [
+                    (n, f)
+                    for n, f in features
+                    if (f.second and f.second.other) or f.first.other or f.first.kind not in self.states
+                ]
             compared = {place for _, (*pair, _) in features if pair[1] and pair[1].other for place in pair}
             rows = [
                 [

@@ -16,7 +16,7 @@ from torch import Tensor
 from grader.core.factors import Factors
 from grader.core.graph import Graph
 from grader.data.replay import Replay
-from grader.discovery.discrete import row_ids
+from grader.discovery.discrete import determines, row_ids
 from grader.models.mechanisms.base import StackedWeights
 from grader.models.world import WorldModel
 from grader.training.likelihood import MOST_UNDECIDED, Likelihood, divergence
@@ -60,7 +60,7 @@ class Ascent:
 
         def decides(parents: np.ndarray, outcomes: np.ndarray) -> bool:
             cells = row_ids(np.c_[np.zeros(len(steps)), steps.inputs[:, parents[causes.owner]]])
-            return row_ids(np.c_[cells, outcomes]).max() == cells.max() < REPEATED * len(steps)
+            return cells.max() < REPEATED * len(steps) and determines(cells, outcomes)
 
         for effect, parents in enumerate(mask.T[: len(self.factors.state)]):
             outcomes = steps.targets[:, effects.columns[effect]]

@@ -191,19 +191,16 @@ class GraphUpdates:
             now.ranks,
         )
         # In a densely coupled body, discovery misses weak true edges, which imagined steps then exploit.
-        most, doubts = (
-            self.config.graph.dense_parents,
-            settings.sceptical and settings.build().reads_sceptical,
-        )
-        rows, dense = self.experience.rows, max(most, len(previous.causes) / 2)
+        most, rows = self.config.graph.dense_parents, self.experience.rows
+        doubts = settings.sceptical and settings.build().reads_sceptical
         may_be_dense = len(previous.causes) > most and rows >= LOOK_AGAIN * self.sparse_at
         if doubts and most and may_be_dense and agent.policy and not agent.task.categorical:
             lenient = find(settings.model_copy(update={"sceptical": False}))
-            if (parents := lenient.matrix.sum(0).mean()) > dense:
+            if (density := self.posterior.density(lenient)) > 1:
                 return self.posterior.obeying_rules(_with_all_ancestors(lenient), self.nodes())
             if len(previous.causes) > MOST_DOUBTED:
                 return lenient
-            self.sparse_at = rows if parents <= SPARSE * dense else 0
+            self.sparse_at = rows if density <= SPARSE else 0
         return find()
 
     def _is_due(self, now: Round) -> bool:

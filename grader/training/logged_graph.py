@@ -1,6 +1,6 @@
 """The graph that `grader.fit` obeys: the one that `grader.discover` finds in the same log, with its lags."""
 
-from dataclasses import replace
+from collections.abc import Collection
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from grader.logs.discovery import graph_of
 from grader.logs.for_learning import LoggedSteps
 from grader.training.assemble import given_depths
 from grader.training.lags import needed_depths
-from grader.training.posterior import Posterior
+from grader.training.posterior import Posterior, with_columns
 
 
 def with_lags(log: Log, logged: LoggedSteps, config: Config) -> tuple[LoggedSteps, Graph | None]:
@@ -67,7 +67,6 @@ class LogPosterior(Posterior):
     def __init__(self, agent: Agent, found: Graph) -> None:
         task = agent.task
         super().__init__(task.factors, agent.config, None)
-        self._dense_parents = agent.config.graph.dense_parents
         self.found = found if task.past is None else task.past.unfold(found, task.factors)
         if task.past is not None:
             self.forbidden = task.past.at_every_lag(self.forbidden, task.factors)
@@ -79,32 +78,15 @@ class LogPosterior(Posterior):
         device: torch.device,
         ranks: Ranks,
         settings: DiscoverySettings | None = None,
+        skipped: Collection[str] = (),
     ) -> Graph:
         if settings is not None:  # the question of whether the system is densely coupled
-            lenient = super().by_evidence(replay, previous, device, ranks, settings)
-            if lenient.matrix.sum(0).mean() > max(self._dense_parents, len(previous.causes) / 2):
+            lenient = super().by_evidence(replay, previous, device, ranks, settings, skipped)
+            if self.density(lenient) > 1:
                 return lenient
-        rules, found = (
-            self.forbidden,
-            self.found.over(self.factors.select({*previous.causes, *previous.effects})),
-        )
-        self.forbidden = rules | self._settled  # which leaves the outcomes to search for
-        try:
-            graph = super().by_evidence(replay, previous, device, ranks)
-        finally:
-            self.forbidden = rules
-        settled = np.isin(graph.effects, self.found.effects)
-        return replace(
-            found,
-            probability=np.where(settled, found.probability, graph.probability),
-            evidence=np.where(settled, found.evidence, graph.evidence),
-            marks={edge: mark for edge, mark in graph.marks.items() if edge[1] not in self.found.effects}
-            | dict(found.marks),
-        )
+        graph = super().by_evidence(replay, previous, device, ranks, skipped=[*skipped, *self.found.effects])
+        found = self.found.over(self.factors.select({*previous.causes, *previous.effects}))
+        return with_columns(found, graph, ~np.isin(graph.effects, self.found.effects))
 
     def free(self, nodes: Factors) -> np.ndarray:
-        return super().free(nodes) & ~self._settled
-
-    @property
-    def _settled(self) -> np.ndarray:
-        return np.isin(self.factors.effects.names, self.found.effects)
+        return super().free(nodes) & ~np.isin(self.factors.effects.names, self.found.effects)

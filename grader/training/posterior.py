@@ -1,6 +1,6 @@
 """q(G): a Bernoulli for each edge under a sparse prior."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +37,7 @@ class Posterior(nn.Module):
     def __init__(self, factors: Factors, config: Config, fixed: Graph | None) -> None:
         super().__init__()
         self.factors, self.settings, self.seed = factors, config.discovery, config.seed
+        self.dense_parents = config.graph.dense_parents
         self.prior, self.classes = self.settings.prior, factors.classes if config.model.share_objects else ()
         names = factors.causes.names, factors.effects.names
         self.required, self.forbidden = (
@@ -70,6 +71,7 @@ class Posterior(nn.Module):
         device: torch.device,
         ranks: Ranks,
         settings: DiscoverySettings | None = None,
+        skipped: Collection[str] = (),
     ) -> Graph:
         """A proposal: run the discovery method on the stored steps.
 
@@ -79,6 +81,7 @@ class Posterior(nn.Module):
             device: Where to compute.
             ranks: The processes, which share out the effects.
             settings: The method and its settings, in place of the run's.
+            skipped: Effects that keep the parents which they had.
 
         Returns:
             The new graph, which is the same on every rank.
@@ -87,7 +90,7 @@ class Posterior(nn.Module):
         required, forbidden = (
             Graph.certain(self.factors, mask).over(data.factors) for mask in (self.required, self.forbidden)
         )
-        undecided = ~(required.mask | forbidden.mask).all(0)
+        undecided = ~(required.mask | forbidden.mask).all(0) & ~np.isin(required.effects, list(skipped))
         unknown = np.isnan(data.targets)
         partial = np.array([unknown[:, columns].any() for columns in data.factors.effects.columns])
         found = []
@@ -116,6 +119,10 @@ class Posterior(nn.Module):
             own = np.isin(np.arange(len(graph.effects)), effects)
             graph = replace(with_columns(graph, part, own), info=part.info)
         return graph
+
+    def density(self, graph: Graph) -> float:
+        """The mean number of parents in `graph`, over that from which a system counts as densely coupled."""
+        return graph.matrix.sum(0).mean() / max(self.dense_parents, len(graph.causes) / 2)
 
     def climb(self, gains: np.ndarray, edges: np.ndarray, rate: float) -> None:
         """One step of natural gradient ascent on the bound (Hoffman et al., 2013).

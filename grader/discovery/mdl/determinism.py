@@ -3,13 +3,10 @@
 import numpy as np
 
 from grader.discovery.data import DiscoveryData, Effect
-from grader.discovery.discrete import row_ids
+from grader.discovery.discrete import determines, row_ids
 
 FEWEST_REPEATS = 20
-FEW_SURPRISES, UNCONFIRMED = (
-    3,
-    8,
-)  # so many surprising steps are allowed, and so many more for each that repeats
+FEW_SURPRISES, UNCONFIRMED = 3, 8  # the surprising steps allowed, and how many more for each that repeats
 HEAD_START = 1.0  # nats beyond an edge's cost, before any repeat has confirmed it
 
 
@@ -34,12 +31,13 @@ def with_missing_parents(data: DiscoveryData, effect: Effect, evidence: np.ndarr
     def cells(factors: np.ndarray) -> np.ndarray:
         return row_ids(causes.values[:, factors[causes.owner]].astype(np.int64))
 
-    def determines(groups: np.ndarray) -> bool:
-        return row_ids(np.c_[groups, outcomes]).max() == groups.max()
-
     parents, needed = effect.candidates & (effect.required | (evidence > cost)), effect.candidates.copy()
     known, whole = cells(parents), cells(needed)
-    if determines(known) or not determines(whole) or len(data) - whole.max() <= FEWEST_REPEATS:
+    if (
+        determines(known, outcomes)
+        or not determines(whole, outcomes)
+        or len(data) - whole.max() <= FEWEST_REPEATS
+    ):
         return evidence
     _, first, copies = np.unique(whole, return_index=True, return_counts=True)
     alike = row_ids(np.c_[known, outcomes])[first]
@@ -51,7 +49,7 @@ def with_missing_parents(data: DiscoveryData, effect: Effect, evidence: np.ndarr
     while spare := {
         cause: groups.max()
         for cause in np.flatnonzero(needed & ~parents)
-        if determines(groups := cells(needed & (np.arange(len(needed)) != cause)))
+        if determines(groups := cells(needed & (np.arange(len(needed)) != cause)), outcomes)
     }:
         needed[min(spare, key=spare.__getitem__)] = False
     added = needed & ~parents
