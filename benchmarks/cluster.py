@@ -44,10 +44,8 @@ def kills(folder: Path) -> None:
 
 def ranks(folder: Path) -> None:
     for seed, devices in product((20, 21), (1, 2)):
-        run, trainer = (
-            folder / f"{seed}-{devices}",
-            ("--trainer.accelerator", "cpu", "--trainer.devices", devices),
-        )
+        run = folder / f"{seed}-{devices}"
+        trainer = ("--trainer.accelerator", "cpu", "--trainer.devices", devices)
         grader("train", "crash", "--seed", seed, "--evaluation.points", 0, *trainer, "--out", run)
         summary = json.loads((run / "summary.json").read_text())
         print(

@@ -21,10 +21,8 @@ from grader.discovery.series.design import HORIZON
 from grader.discovery.series.search import find_lagged_graph
 from grader.discovery.settings import DiscoverySettings
 
-RESULTS, PICTURE = (
-    Path(__file__).parent / "results",
-    Path(__file__).parents[1] / "docs/images/calibration.png",
-)
+RESULTS = Path(__file__).parent / "results"
+PICTURE = Path(__file__).parents[1] / "docs/images/calibration.png"
 SEEDS = range(1000, 1010)  # the method was tuned on seeds below 100
 METHODS = "grader", "pcmci", "pcmci+"
 LOGS = [

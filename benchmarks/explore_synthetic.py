@@ -56,10 +56,8 @@ def halves() -> None:
     """Whether `causal` reaches, in half the steps, the error of CDL as published and of the gradient mask."""
 
     def measure(seed: int, kind: str, method: str) -> dict[str, Any]:
-        steps, settings = (
-            STEPS // 2 if method == "causal-half" else STEPS,
-            {"explore.threshold": CDL_THRESHOLD},
-        )
+        steps = STEPS // 2 if method == "causal-half" else STEPS
+        settings = {"explore.threshold": CDL_THRESHOLD}
         return final(kind, seed, method=method.removesuffix("-half"), steps=steps, **settings)
 
     methods = "causal-half", "cdl", "gradient-mask"
@@ -98,7 +96,7 @@ def selections() -> None:
         graph = find_graph(data, DiscoverySettings(method=method, max_rows=700, sceptical=False), seed=seed)
         present, absent = graph.evidence[truth.mask], graph.evidence[~truth.mask]
         return graph.compare(truth) | {
-            "auc": mannwhitneyu(present, absent).statistic / present.size / absent.size,
+            "auc": mannwhitneyu(present, absent).statistic / present.size / absent.size
         }
 
     names = "bayes none", *(f"kci {kind}" for kind in ("gradient", "uniform", "k-centre", "hardest", "none"))

@@ -46,7 +46,7 @@ def explore(env: str, **settings: Any) -> tuple[grader.Agent, pd.DataFrame]:
 def figures(history: pd.DataFrame) -> dict[str, Any]:
     last = history.iloc[-1]
     return last.filter(["prediction_error", "noise_floor", "f1", "edges", "success", "return"]).to_dict() | {
-        "columns_forgotten": history.filter(["changed_columns"]).sum().sum(),
+        "columns_forgotten": history.filter(["changed_columns"]).sum().sum()
     }
 
 

@@ -113,10 +113,8 @@ def rival(data: str, method: str, seed: int) -> dict[str, Any]:
         encode(arrays["observations"]).astype(np.float32),
         *(arrays[key] for key in ("actions", "rewards", "terminals", "timeouts")),
     )
-    learner, quiet = (
-        config.create(),
-        {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False},
-    )
+    learner = config.create()
+    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
     learner.fit(d3rlpy.dataset.MDPDataset(*parts), updates, updates, **quiet)
     seconds = process_time() - start
 
@@ -153,12 +151,8 @@ def coverage(system: str, seed: int) -> dict[str, float]:
     env = gymnasium.make(system)
     log = as_d4rl(offline_data.random_steps(env, 5000, seed))
     del log["rewards"]
-    agent, rng, hits, flagged = (
-        grader.fit(log, seed=seed, progress=False),
-        np.random.default_rng(seed),
-        [],
-        [],
-    )
+    agent = grader.fit(log, seed=seed, progress=False)
+    rng, hits, flagged = np.random.default_rng(seed), [], []
     fresh = [own for own in offline_data.random_steps(env, 20_000, 500 + seed) if len(own.actions) >= 10]
     for number in range(400):
         seen, actions, *_ = fresh[number % len(fresh)]

@@ -74,10 +74,8 @@ def maze(env: gymnasium.Env, seed: int) -> list[Episode]:
         start = list(cells)[rng.integers(len(cells))]
         ends = [cell for cell, path in paths[start].items() if 1 < len(path) <= MOST_CELLS + 1]
         options = {"reset_cell": np.array(start), "goal_cell": np.array(ends[rng.integers(len(ends))])}
-        observation, most = (
-            env.reset(seed=int(rng.integers(2**31)), options=options)[0],
-            min(left, ROUTE_STEPS),
-        )
+        observation = env.reset(seed=int(rng.integers(2**31)), options=options)[0]
+        most = min(left, ROUTE_STEPS)
         episodes.append(
             play(
                 env, observation, act, lambda e, most=most: len(e.actions) >= most or sum(e.rewards) >= LINGER

@@ -17,12 +17,7 @@ def cost() -> None:
         return process_time() - start
 
     seconds("unlock", 0, True, steps=80)  # imports
-    for preset, seeds in {
-        "unlock": range(10, 12),
-        "stack": [10],
-        "chemistry": [10],
-        "crash": [20],
-    }.items():
+    for preset, seeds in {"unlock": range(10, 12), "stack": [10], "chemistry": [10], "crash": [20]}.items():
         on, off = map(
             mean, zip(*([seconds(preset, s, each) for each in (True, False)] for s in seeds), strict=True)
         )

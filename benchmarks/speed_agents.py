@@ -105,9 +105,7 @@ def _jobs(system: str, preset: str, settings: dict[str, Any], folder: Path) -> I
     yield Row("saving", python=seconds(partial(RunFolder(folder).save, checkpoint.read(folder), agent.graph)))
     yield Row("loading", python=seconds(partial(grader.load, folder)))
     yield Row(
-        "a report",
-        python=seconds(partial(write_report, folder, folder)),
-        command=command("report", folder),
+        "a report", python=seconds(partial(write_report, folder, folder)), command=command("report", folder)
     )
 
 

@@ -85,10 +85,8 @@ def peer(name: str, target: Target, seed: int, most: float) -> dict[str, Any]:
     from stable_baselines3 import HerReplayBuffer
 
     (package, kind, settings), env = PEERS[name], gymnasium.make(target.task)
-    goals, length = (
-        isinstance(env.observation_space, gymnasium.spaces.Dict),
-        env.spec.max_episode_steps or 100,
-    )
+    goals = isinstance(env.observation_space, gymnasium.spaces.Dict)
+    length = env.spec.max_episode_steps or 100
     settings = {"learning_rate": 1e-3, "learning_starts": 100, "seed": seed, **settings}
     if goals:
         settings |= {

@@ -82,11 +82,9 @@ class Chemical(gymnasium.Env):
 
     def transition(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
         """Draw the state after `action`. The `state` may be any one, so that a caller can intervene on it."""
-        (node, color), after, noise = (
-            action.tolist(),
-            state.copy(),
-            self.np_random.gumbel(size=(NODES, COLORS)),
-        )
+        node, color = action.tolist()
+        after = state.copy()
+        noise = self.np_random.gumbel(size=(NODES, COLORS))
         after[node] = color
         parents, descendants = (self._full, self._full) if after[0] else (self._sparse, self._descendants)
         for child in np.flatnonzero(descendants[node]):

@@ -77,10 +77,8 @@ class Mouse(gymnasium.Env):
             "monster": items("noise", spaces.Box(-99, 99, (3,))),
             "trap": items("duration", spaces.Discrete(5)),
         }
-        self.observation_space, self.action_space = (
-            spaces.Dict(list(parts.items())),
-            spaces.Discrete(len(MOVES)),
-        )
+        self.observation_space = spaces.Dict(list(parts.items()))
+        self.action_space = spaces.Discrete(len(MOVES))
         self.factors = Task.of(self).declared
         kinds = {name: kind_and_tag(name)[0] for name in self.factors.causes.names}
         edges = product(kinds, self.factors.effects.names)

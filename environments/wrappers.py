@@ -46,10 +46,8 @@ class Unpack(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstructorArgs
         gymnasium.ObservationWrapper.__init__(self, env)
         if not isinstance(packed := env.observation_space, spaces.Discrete):
             raise InputError(f"only a Discrete observation can be unpacked, not {packed}")
-        self._first, self._sizes = (
-            int(packed.start),
-            {n: whole_number(n, size, 1) for n, size in sizes.items()},
-        )
+        self._first = int(packed.start)
+        self._sizes = {n: whole_number(n, size, 1) for n, size in sizes.items()}
         if prod(sizes.values()) != packed.n:
             raise InputError(
                 f"the sizes {sizes} make {prod(sizes.values())} values, but the observation has {packed.n}"

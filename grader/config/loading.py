@@ -45,10 +45,8 @@ def resolve(env: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     mode = str(overrides.get("mode", base.get("mode", mode_of([method]))))
     methods = METHODS.get(mode, METHODS["train"])
     recipe, default = methods.get(str(method), Method()), next(iter(methods))
-    implied, tuned = (
-        recipe.settings,
-        base.pop("tuned", {}).get(recipe.variant_of or str(method or default), {}),
-    )
+    implied = recipe.settings
+    tuned = base.pop("tuned", {}).get(recipe.variant_of or str(method or default), {})
     # A file that names the method may refine it; one written for another method may not undo it.
     layers = (implied, base) if method == current_name(base.get("method")) else (base, implied)
     values: dict[str, Any] = {"mode": mode, "method": default}

@@ -50,10 +50,8 @@ class GoalSimulator(Simulator):
         self.priority = tensor(priorities * self.share)[:, None]
         self.layout = [self.width, len(watched), 1]  # of a planner's state
         trust = reliability.trust()[self.watched]
-        self.reliability, self.trust = (
-            reliability,
-            trust if known.config.planner.wary and (trust < 1).any() else None,
-        )
+        self.reliability = reliability
+        self.trust = trust if known.config.planner.wary and (trust < 1).any() else None
         self.bonus_weight = 0.02 * curiosity.weight if curiosity else 0.0
         # Slight doubts would add up over a long plan. Among continuous values, though, they mark a margin.
         self.sure = 0.9 if self.categorical else 0.999

@@ -38,13 +38,7 @@ class LearnedTest:
             torch.tensor(gain / np.where(size > 0, size, np.inf))
             for gain, size in ((300, gaps), (not by_gap, spread))
         )
-        test = cls(
-            Surrogate([]),
-            gap_gain,
-            torch.tensor(desired.mean(0)),
-            goal_gain,
-            rows,
-        )
+        test = cls(Surrogate([]), gap_gain, torch.tensor(desired.mean(0)), goal_gain, rows)
         features = test._features(torch.tensor(achieved), torch.tensor(desired))
         return replace(
             test, network=Surrogate.fit(features, torch.tensor(scores)[:, None], SURROGATE_UPDATES)
@@ -131,11 +125,8 @@ class Goal:
             return self
         if earlier and earlier.test and len(steps) < REFIT_GROWTH * earlier.test.rows:
             return replace(self, test=earlier.test, scores=earlier.scores, graded=earlier.graded)
-        achieved, desired, scores = (
-            steps.next_states[:, -len(self.bias) :],
-            steps.goals,
-            steps.rewards,
-        )
+        achieved = steps.next_states[:, -len(self.bias) :]
+        desired, scores = steps.goals, steps.rewards
         by_gap = True
         if test is not None and test.informative:
             achieved, desired = _around_goals(achieved, desired, test.goals.levels == 0)

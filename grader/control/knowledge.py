@@ -282,10 +282,8 @@ class Knowledge(nn.Module):
         Returns:
             For each step, the mean over columns of the squared error in variances. A wrong category is 1.
         """
-        forecast, columns = (
-            self.forecast(steps.inputs) if forecast is None else forecast,
-            slice(self.task.states.width),
-        )
+        forecast = self.forecast(steps.inputs) if forecast is None else forecast
+        columns = slice(self.task.states.width)
         # With these steps in it, the spread suits even a column that has only now begun to move.
         spread = np.maximum(self.model.scale[0, columns, 0].cpu().numpy(), steps.targets[:, columns].std(0))
         gaps = on_circle(forecast[:, columns] - steps.targets[:, columns], self.periods[columns]) / np.where(
@@ -333,10 +331,8 @@ class Knowledge(nn.Module):
         """
         width = self.task.factors.state_width
         forecast = self.forecast(steps.inputs)[:, :width] if forecast is None else forecast
-        recent, levels = (
-            self.replay.take(slice(-ROWS_AT_ONCE, None)),
-            self.task.factors.effects.levels[:width],
-        )
+        recent = self.replay.take(slice(-ROWS_AT_ONCE, None))
+        levels = self.task.factors.effects.levels[:width]
         sure = self.sure_test()(self.as_tensor(steps.inputs)).cpu().numpy()[:, None]
         misses, changes, usual = (
             squared(on_circle(np.nan_to_num(gaps), self.periods), levels).mean(0)
@@ -479,10 +475,8 @@ class Knowledge(nn.Module):
             raise InputError(
                 f"the stored weights do not fit model.mechanism {self.config.model.mechanism}: {error}"
             ) from None
-        self.model_graph, self.goal = (
-            Graph.unpack(plain["graph"]),
-            plain["goal"] and Goal.from_plain(plain["goal"]),
-        )
+        self.model_graph = Graph.unpack(plain["graph"])
+        self.goal = plain["goal"] and Goal.from_plain(plain["goal"])
         self.outcomes.set_graph(self.model_graph.over(self.task.factors).mask, bool(self.model.sharing.any()))
         self.model.contexts = Contexts(**plain.get("contexts", {}))
         if masks := plain.get("masks"):
@@ -501,9 +495,7 @@ class Knowledge(nn.Module):
         factors, graph = self.task.factors, self.model_graph
         owners = np.array(factors.effects.names)[factors.effects.owner[: factors.state_width]]
         goal = np.zeros((len(self.task.goal_levels), len(owners))) if self.goal is None else self.goal.weights
-        aims = [
-            set(owners[np.flatnonzero(weights)] if not self.reward else ()) for weights in goal
-        ]  # one for each goal column
+        aims = [set(owners[np.flatnonzero(column)] if not self.reward else ()) for column in goal]
         aims += [set(graph.effects)] if self.reward else [{factor.name for factor in factors.outcome}]
         causes = [found if action in (found := graph.ancestors(aim)) else set() for aim in aims]
         if any(causes):  # whatever ends an episode bears on every action that matters

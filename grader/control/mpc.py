@@ -308,11 +308,8 @@ class Controller:
         for situation, actions, length, won in zip(
             situations, plan.actions, plan.length.tolist(), wins.tolist(), strict=True
         ):
-            situation.plan, situation.planned_at, situation.prefers_policy = (
-                actions[:length],
-                situation.elapsed,
-                not won,
-            )
+            situation.plan, situation.planned_at = actions[:length], situation.elapsed
+            situation.prefers_policy = not won
             situation.pause = (
                 0 if won or not self.planning.steers else min(2 * situation.pause + 1, LONGEST_PAUSE)
             )
@@ -323,10 +320,8 @@ class Controller:
 
     def _starts(self, situations: list[Situation]) -> tuple[Tensor, Tensor, list[int], Tensor | None]:
         """The arguments of `pose`. Past the horizon, one number of steps left is as good as another."""
-        states, goals = (
-            self._tensor([s.state for s in situations]),
-            self._tensor([s.goal for s in situations]),
-        )
+        states = self._tensor([s.state for s in situations])
+        goals = self._tensor([s.goal for s in situations])
         steps_left = [min(left, self.planning.horizon + 1) for left in self._steps_left(situations)]
         return states, goals, steps_left, masks_of(situations, self.simulator.device)
 

@@ -27,10 +27,8 @@ class Steering:
 
     def act(self, states: Tensor, goals: Tensor, offsets: Tensor) -> Tensor:
         """The action for each row of `states`, `goals` and `offsets`."""
-        choice, (numbers, picks) = (
-            self.guide.choice(states, goals)[1],
-            offsets.tensor_split([self.policy.continuous], 1),
-        )
+        choice = self.guide.choice(states, goals)[1]
+        numbers, picks = offsets.tensor_split([self.policy.continuous], 1)
         picked = picks[..., None] == 1 + torch.arange(choice.log_chances.shape[2], device=picks.device)
         return self.policy.act(
             choice._replace(

@@ -74,10 +74,8 @@ class StructuralModel:
             mean = spread = rows[:, :0]
             chances = rows.new_zeros(len(rows), 0, 1)
             if numbers := prediction.numbers:
-                mean, spread = (
-                    numbers.likeliest().T,
-                    (numbers.units.scale * numbers.log_noise.mean(0).exp()).T,
-                )
+                mean = numbers.likeliest().T
+                spread = (numbers.units.scale * numbers.log_noise.mean(0).exp()).T
                 spread = spread if numbers.rests is None else spread.masked_fill(numbers.rests.T, 0)
             if categories := prediction.categories:
                 chances = categories.chances().permute(2, 0, 1)

@@ -62,12 +62,8 @@ class TabularSimulator(RewardSimulator):
             self.barred[(known.masks.correct(states, actions) != actions).any(1)] = -torch.inf
         # Most steps have few outcomes, so each keeps only as many as any needs.
         self.chances, self.outcomes = moves.topk(max(1, int((moves > 0).sum(0).max())), 0)
-        self.steps, self.count, self.rewards, self.values = (
-            (states.T, actions.T),
-            len(each_state),
-            rewards,
-            rewards,
-        )
+        self.steps = (states.T, actions.T)
+        self.count, self.rewards, self.values = len(each_state), rewards, rewards
         self._iterate(min(MOST_SWEEPS, round(5 / (1 - discount))))
 
     def visit(self, states: Tensor, actions: Tensor) -> None:

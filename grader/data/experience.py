@@ -76,10 +76,8 @@ class Experience:
             if max(self.since) > -self.logged_rows:
                 stale = np.pad(numbers[:, None] < self.since, [(0, 0), (0, 2)])
                 replay = replace(replay, targets=np.where(stale, np.nan, replay.targets))
-            kept, every = (
-                numbers >= min(self.since[: self.task.states.width]),
-                self.config.explore.hold_out_every,
-            )
+            kept = numbers >= min(self.since[: self.task.states.width])
+            every = self.config.explore.hold_out_every
             if held_out is not None:
                 kept &= (numbers % every == every - 1) == held_out
             self._current[held_out] = replay if kept.all() else replay.take(kept)

@@ -169,11 +169,9 @@ def _nearest(data: Transitions, objects: Objects, group: list[int], receiver: in
 
 def _factors(factors: Factors, sources: dict[str, int]) -> Factors:
     """Factors under new names, each like the cause in `sources`, in that order."""
-    originals, parts, places = (
-        (*factors.state, *factors.action),
-        (list[Factor](), list[Factor]()),
-        (count(), count()),
-    )
+    originals = (*factors.state, *factors.action)
+    parts = (list[Factor](), list[Factor]())
+    places = (count(), count())
     for name, cause in sources.items():
         is_action, original = cause >= len(factors.state), originals[cause]
         parts[is_action].append(

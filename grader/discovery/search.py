@@ -72,10 +72,8 @@ def find_graph(
         data = data.take(np.argsort(data.episodes, kind="stable"))
     with global_streams(seed):
         data = method.select_rows(data, settings, seed)
-    causes, targets = (
-        Variables(data.factors.causes, data.inputs),
-        Variables(data.factors.effects, data.targets),
-    )
+    causes = Variables(data.factors.causes, data.inputs)
+    targets = Variables(data.factors.effects, data.targets)
     redundancy = Redundancy(names, find_copies(causes), find_policies(data, settings.edge_cost, seed, device))
 
     allowed = causes.varies[:, None] & ~forbidden

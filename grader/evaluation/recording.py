@@ -146,10 +146,8 @@ def _reasons(agent: Agent, step: Replay, situation: Situation | None) -> dict[st
         if factor.type == "continuous":
             low, high = future.interval(name)[:, 0]
             slack = 1e-6 * np.abs(real)
-            spread, met = (
-                f"{as_text(low)} to {as_text(high)}",
-                ((low - slack <= real) & (real <= high + slack)).all(),
-            )
+            spread = f"{as_text(low)} to {as_text(high)}"
+            met = ((low - slack <= real) & (real <= high + slack)).all()
         else:
             chosen = np.array(factor.levels) > 0
             share = (future.states[name][:, 0] == likeliest[name][0])[:, chosen].all(1).mean()

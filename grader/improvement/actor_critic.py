@@ -169,10 +169,8 @@ def actor_critic_loss(policy: Policy, value: Value, batch: Backups, noise: Tenso
     allowed = torch.cat([batch.allowed[:, 1], batch.allowed[:firsts, 0]]) if batch.allowed.shape[2] else None
     choice = policy.choice(features, allowed)
     drawn = choice.mean + choice.log_std.exp() * noise
-    values, entropies = (
-        value.cautious(features, drawn.tanh(), choice.log_chances.exp()),
-        choice.entropies(drawn),
-    )
+    values = value.cautious(features, drawn.tanh(), choice.log_chances.exp())
+    entropies = choice.entropies(drawn)
     policy_loss = -values.mean() - (value.log_temperatures.detach().exp() * entropies).sum()
     temperature_loss = (value.log_temperatures * (entropies.detach() - entropy)).sum()
 

@@ -17,10 +17,8 @@ from grader.models.rules import Answers, Rule, RuleSets, grow_leaves, questions_
 MOST_ROWS, MODEL_ROWS = 4096, 2048
 FEWEST_RESTS = 0.2  # the share of the steps in which a column must rest, for it to get contexts
 SPLIT_COST, EXACT_SPLIT_COST = 9.0, 1.5  # nats; the second where repeated steps always end alike
-MOST_BASES, ROWS_FOR_A_RULE = (
-    3,
-    3,
-)  # columns that a law may add to, and the distinct steps that each rule needs
+MOST_BASES = 3  # columns that a law may add to
+ROWS_FOR_A_RULE = 3  # the distinct steps that each rule of a law needs
 COVERED = 0.95  # the share of the steps for which a law must have a rule with no exception
 SWAPS = 3  # other values that are tried for each parent
 # An idle parent sways the prediction by at most this share of what it does elsewhere. It may be ten times as
@@ -85,11 +83,8 @@ def _rests_and_moves(
         _, first, counts = np.unique(2 * cells + changed, return_index=True, return_counts=True)
         if len(first) == cells.max() + 1 < 0.9 * len(cells):
             cost = EXACT_SPLIT_COST
-        inputs, changed, weights = (
-            inputs[first],
-            changed[first],
-            np.minimum(counts, 3 if cost < SPLIT_COST else np.inf),
-        )
+        inputs, changed = inputs[first], changed[first]
+        weights = np.minimum(counts, 3 if cost < SPLIT_COST else np.inf)
     questions, everything = questions_about(known.task.factors, parents), torch.tensor(inputs).T
     # Of a common kind of step a sample is enough, once it has those that its own tree gets wrong.
     kept = np.zeros(len(changed), bool)
@@ -206,10 +201,8 @@ def _sways(known: Knowledge, steps: Replay, generator: Generator) -> tuple[np.nd
     real = predict(inputs)
 
     def sway(columns: np.ndarray) -> Tensor:
-        swapped, order = (
-            inputs.clone(),
-            torch.randperm(inputs.shape[1], generator=generator, device=known.device),
-        )
+        swapped = inputs.clone()
+        order = torch.randperm(inputs.shape[1], generator=generator, device=known.device)
         swapped[columns] = inputs[columns][:, order]
         return belongs @ real.gaps(predict(swapped))
 

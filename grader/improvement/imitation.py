@@ -37,10 +37,8 @@ class PlanMemory:
         # Searching tables is cheap, and gives exact plans; sampling through networks is neither.
         steps_for_each = 2 if controller.simulator.dynamics.tabulated else 25
         if not controller.planning.planner.exhaustive:
-            controller, steps_for_each = (
-                controller_for(known, simulator_for(known), controller.generator),
-                100,
-            )
+            controller = controller_for(known, simulator_for(known), controller.generator)
+            steps_for_each = 100
         count, rng = -(-steps // steps_for_each), np.random.default_rng(seed)
         starts, aims = counterfactual_starts(known.task, known.replay.online(), count, rng)
         unmet = ~np.isclose(starts @ np.transpose(goal.weights) + goal.bias, aims, rtol=1e-12).all(1)

@@ -47,10 +47,8 @@ def migrate(known: Knowledge, snapshot: Mapping[str, Any]) -> None:
         )
     with torch_threads(known.config.threads), torch.inference_mode(False), torch.enable_grad():
         if outcomes:
-            optimizer, generator = (
-                torch.optim.AdamW(known.outcomes.parameters()),
-                torch.Generator().manual_seed(0),
-            )
+            optimizer = torch.optim.AdamW(known.outcomes.parameters())
+            generator = torch.Generator().manual_seed(0)
             for update in range(OUTCOME_UPDATES):
                 optimizer.param_groups[0]["lr"] = 5e-3 * (1 - update / OUTCOME_UPDATES)
                 outcomes(256, generator).backward()
@@ -73,11 +71,8 @@ def _zero_masked_weights(weights: dict[str, Tensor], owner: np.ndarray) -> None:
     homes, groups, switches = (
         weights.pop(f"model.mechanisms.{name}") for name in ("homes", "groups", "switches")
     )
-    homes, groups, switches = (
-        homes[:, None, :, None],
-        groups[:, None, None, owner],
-        switches[:, None, :, None],
-    )
+    homes, groups = homes[:, None, :, None], groups[:, None, None, owner]
+    switches = switches[:, None, :, None]
     kept = {
         "first": (groups < 0) | (groups == homes),
         "second": homes == homes.mT,

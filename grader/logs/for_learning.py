@@ -35,10 +35,8 @@ class LoggedSteps(NamedTuple):
         """The steps of `log`. If they are `paid` by a function, they need no rewards of their own."""
         data, last = log.transitions, log.last_steps or log.transitions.take(slice(0))
         width, count = log.states.width, len(data)
-        inputs, after = (
-            np.vstack([data.inputs, last.inputs]),
-            np.vstack([data.targets, last.inputs[:, :width]]),
-        )
+        inputs = np.vstack([data.inputs, last.inputs])
+        after = np.vstack([data.targets, last.inputs[:, :width]])
         outcomes = np.full((len(inputs), 2), 0 if paid else np.nan)
         if log.rewards is not None and log.terminated is not None:
             outcomes = np.vstack([np.c_[log.rewards, log.terminated], last.targets[:, :2].reshape(-1, 2)])

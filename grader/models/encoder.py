@@ -42,10 +42,8 @@ class Encoder(nn.Module):
         positions = torch.tensor(nearest.positions if nearest else [], dtype=torch.long).view(-1, 3).T
         state_levels = np.where(np.isin(np.arange(width), positions[0]), 0, state_levels)
         self.features, self.has_goal = Features(np.r_[state_levels, goal_levels]), goals > 0
-        gaps, offsets = (
-            width + torch.arange(goals),
-            torch.isin(self.features.source, positions[0]).nonzero()[:, 0],
-        )
+        gaps = width + torch.arange(goals)
+        offsets = torch.isin(self.features.source, positions[0]).nonzero()[:, 0]
         source = torch.cat([self.features.source, self.features.source[offsets], gaps, gaps])
         for name, value in {"positions": positions, "offsets": offsets, "source": source}.items():
             self.register_buffer(name, value, persistent=False)

@@ -30,10 +30,8 @@ class Nearest(nn.Module):
 
     def __init__(self, given: Factors, wanted: Factors, objects: Objects) -> None:
         super().__init__()
-        by_name, sources = (
-            {factor.name: factor for factor in given.state},
-            np.zeros(wanted.state_width, np.int64),
-        )
+        by_name = {factor.name: factor for factor in given.state}
+        sources = np.zeros(wanted.state_width, np.int64)
         self.groups = nn.ModuleList()
         self.positions: list[tuple[int, int, int]] = []
         for factor in wanted.state:

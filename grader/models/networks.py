@@ -31,10 +31,8 @@ class MLPs(nn.Module):
 
         self.first, self.first_bias = (uniform(rows, width, bound=inputs**-0.5) for rows in (inputs, 1))
         self.second, self.second_bias = (uniform(rows, width, bound=width**-0.5) for rows in (width, 1))
-        self.last, self.last_bias = (
-            uniform(outputs, width, bound=0.1 * width**-0.5),
-            uniform(1, outputs, bound=0),
-        )
+        self.last = uniform(outputs, width, bound=0.1 * width**-0.5)
+        self.last_bias = uniform(1, outputs, bound=0)
 
     def forward(self, features: Tensor) -> Tensor:
         """From [rows, inputs] or [copies, rows, inputs] of `features`, to [copies, rows, outputs]."""

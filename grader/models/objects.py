@@ -62,12 +62,8 @@ class ObjectNetwork(nn.Module):
         frames: int = 1,
     ) -> None:
         super().__init__()
-        self.factors, self.objects, self.frames, self.relations = (
-            factors,
-            objects,
-            frames,
-            Relations(factors, objects),
-        )
+        self.factors, self.objects, self.frames = factors, objects, frames
+        self.relations = Relations(factors, objects)
         self._bundled: dict[bytes, dict[str, str]] = {}
         names, (members, width, outputs) = factors.effects.names, shape
         self.kinds = sorted({objects.kind(names[effect]) for effect in effects})
@@ -87,20 +83,14 @@ class ObjectNetwork(nn.Module):
             initial(generator, *each, width, width, fan_in=width) for _ in range(2)
         )
         self.send_second_bias, self.second_bias = zeros(*each, width, 1), zeros(*each, width, 1)
-        self.send_last, self.send_last_bias = (
-            initial(generator, *each, MESSAGE + 1, width, fan_in=4 * width),
-            zeros(*each, MESSAGE + 1, 1),
-        )
+        self.send_last = initial(generator, *each, MESSAGE + 1, width, fan_in=4 * width)
+        self.send_last_bias = zeros(*each, MESSAGE + 1, 1)
         self.summing = zeros(*each, MESSAGE, 1)
         self.receive = initial(generator, *each, width, MESSAGE, fan_in=MESSAGE)
-        self.last, self.last_bias = (
-            initial(generator, *each, outputs, width, fan_in=100 * width),
-            zeros(*each, outputs, 1),
-        )
-        self.linear, self.receive_linear = (
-            zeros(each[0], features, members, outputs),
-            zeros(*each, outputs, MESSAGE),
-        )
+        self.last = initial(generator, *each, outputs, width, fan_in=100 * width)
+        self.last_bias = zeros(*each, outputs, 1)
+        self.linear = zeros(each[0], features, members, outputs)
+        self.receive_linear = zeros(*each, outputs, MESSAGE)
         self.identities = zeros(2, len(factors.causes.names), members, width, 1)
         for name in ("centres", "spreads"):
             self.register_buffer(name, torch.zeros(len(self.relations.kinds), self.relations.places).double())

@@ -103,10 +103,8 @@ class GaussianOutput(NamedTuple):
         """
         error, log_noise = self.errors(seen), self.log_noise
         noise = log_noise.exp()
-        density, weight = (
-            self._density((error.detach() if squared else error) / noise, log_noise),
-            noise.detach(),
-        )
+        density = self._density((error.detach() if squared else error) / noise, log_noise)
+        weight = noise.detach()
         terms = density * weight**2 - 0.5 * error.square() if squared else density * weight
         return seen.where_known(terms)
 

@@ -194,11 +194,7 @@ class _NumberHead(_Head):
             switched = (parts * switches.sigmoid()).view(2, *shape)
             origin = torch.addcmul(shift, keeps, inputs.index_select(0, self.past))
             return GaussianOutput(
-                smooth.view(shape) + switched.sum(0),
-                noise.view(shape),
-                origin,
-                units,
-                circle,
+                smooth.view(shape) + switched.sum(0), noise.view(shape), origin, units, circle
             )
 
         return numbers

@@ -148,12 +148,8 @@ class Reader:
         gain = (SPREAD / spread).where(spread > 0, 0).where(self.whole == 0, 0.5)[..., None].float()
         gate = masks[cause, self.effect] * masks[other_cause, self.effect] * self.real[..., None]
         gate = gate * ABSOLUTE ** self.absolute[..., None]
-        first, second, relative, equals = (
-            column.flatten(),
-            other_column.flatten(),
-            gap.flatten()[:, None],
-            equals[..., None],
-        )
+        first, second, relative = column.flatten(), other_column.flatten(), gap.flatten()[:, None]
+        equals = equals[..., None]
 
         def read(inputs: Tensor) -> Tensor:
             values = inputs.index_select(0, first) - inputs.index_select(0, second) * relative

@@ -51,10 +51,8 @@ class WorldModel(nn.Module):
             and settings.mechanism == "mlp"
             and not (settings.shared or settings.options)
         )
-        self.objects, self.network_of_objects = (
-            Objects(find_classes(factors) if usual and factors.state else ()),
-            None,
-        )
+        self.objects = Objects(find_classes(factors) if usual and factors.state else ())
+        self.network_of_objects = None
         if self.objects.classes:
             own = [index for index, name in enumerate(effects.names) if name != ACHIEVED]
             outputs = max(int(sizes[effects.columns[index]].sum()) for index in own)

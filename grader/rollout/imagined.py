@@ -95,9 +95,8 @@ class Imagined(gymnasium.Env):
             reward = -np.sqrt(
                 squared(aim.achieved(after) - wanted, task.factors.effects.levels[aim.columns]).sum()
             )
-            ended = bool(
-                luck[0] < learned_outcomes(self.agent, *step)[1][0]
-            )  # the task's own goal ends nothing
+            # The task's own goal ends nothing.
+            ended = bool(luck[0] < learned_outcomes(self.agent, *step)[1][0])
         elif goal is not None and self.reward is None:
             info["is_success"] = bool(paid.success[0])
         return observation, float(reward), ended, self._elapsed >= self.max_steps, info | self._mask_info()

@@ -41,11 +41,8 @@ def play_in_model(
     situations = [
         Situation(state, goal, None, length) for state, goal in zip(starts.states, starts.goals, strict=True)
     ]
-    rows, states, running = (
-        calibration.following(rng.integers(len(calibration.steps), size=count), length, rng),
-        starts.states.copy(),
-        np.arange(count),
-    )
+    rows = calibration.following(rng.integers(len(calibration.steps), size=count), length, rng)
+    states, running = starts.states.copy(), np.arange(count)
     returns, wary, left = np.zeros(count), np.zeros(count), np.zeros(count, bool)
     success, worst, caution = np.zeros(count, bool), worst_reward(agent), Caution(agent)
     worst = (

@@ -62,11 +62,8 @@ def resized(agent: Agent, task: Task, env: Any) -> Agent:
     causes, effects = (
         _sources(getattr(old, side), getattr(factors, side), objects) for side in ("causes", "effects")
     )
-    new.goal_test, new.reward, new.values_this_reward = (
-        agent.goal_test,
-        agent.reward,
-        agent.values_this_reward,
-    )
+    new.goal_test, new.reward = agent.goal_test, agent.reward
+    new.values_this_reward = agent.values_this_reward
     new.fitted, new.summary, steps = True, agent.summary, agent.replay
     inputs, targets = steps.inputs[:, causes], steps.targets[:, effects]
     new.replay = replace(steps, inputs=inputs, targets=targets, masks=steps.masks[:, :0])

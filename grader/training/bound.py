@@ -19,23 +19,14 @@ class Bound:
     """One round's data on the device, and the loss on batches of it."""
 
     def __init__(
-        self,
-        agent: Agent,
-        posterior: Posterior,
-        replay: Replay,
-        relaxed: bool = False,
-        progress: float = 0.0,
+        self, agent: Agent, posterior: Posterior, replay: Replay, relaxed: bool = False, progress: float = 0.0
     ) -> None:
         """If `relaxed`, the edges learn by gradient, and the loss draws a graph for each row.
 
         Those graphs depend on the `progress` of the run.
         """
-        self.agent, self.rows, self.settings, recipe = (
-            agent,
-            len(replay),
-            agent.config.model,
-            agent.config.recipe,
-        )
+        self.agent, self.rows, self.settings = agent, len(replay), agent.config.model
+        recipe = agent.config.recipe
         factors, graph, device = agent.task.factors, agent.model_graph, agent.device
         self.inputs, self.targets = agent.as_tensor(replay.inputs), agent.as_tensor(replay.targets)
         free = posterior.free(factors.select({*graph.causes, *graph.effects}))

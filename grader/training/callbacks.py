@@ -88,10 +88,8 @@ class Progress(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.unit = "env_steps" if pl_module.schedule.steps else "round"
-        total, done = (
-            pl_module.schedule.steps or pl_module.schedule.rounds,
-            pl_module.history[-1][self.unit] if pl_module.history else 0,
-        )
+        total = pl_module.schedule.steps or pl_module.schedule.rounds
+        done = pl_module.history[-1][self.unit] if pl_module.history else 0
         unit = " steps" if pl_module.schedule.steps else " rounds"
         self.bar = tqdm(
             total=total, initial=done, unit=unit, disable=not trainer.is_global_zero, dynamic_ncols=True

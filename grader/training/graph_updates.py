@@ -262,10 +262,8 @@ class TaskFreeGraphUpdates(GraphUpdates):
         count = max(FEWEST_ROWS, round(settings.rows * (len(steps) if settings.rows < 1 else 1)))
         if kind == "none" or count >= len(steps):
             return steps
-        losses, generator = (
-            RowLosses(agent.predictor(), self.config.model.loss),
-            now.generator("rows", shared=True),
-        )
+        losses = RowLosses(agent.predictor(), self.config.model.loss)
+        generator = now.generator("rows", shared=True)
         chosen = select(
             kind if agent.fitted else "uniform", count, losses, columns_of(agent, steps), generator
         )

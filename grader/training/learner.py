@@ -48,11 +48,8 @@ class Learner:
         make_env: Callable[[], Any] | None,
     ) -> None:
         self.agent, self.experience, self.behaviour, self.make_env = agent, experience, behaviour, make_env
-        self.graph_updates, self.posterior, self.plans = (
-            graph_updates,
-            graph_updates.posterior,
-            PlanMemory(agent),
-        )
+        self.graph_updates, self.posterior = graph_updates, graph_updates.posterior
+        self.plans = PlanMemory(agent)
         # The goal test is the task's reward, so only a learner that may see rewards may ask it.
         self.goal_test = agent.goal_test if behaviour.rewarded else None
         self.slots: dict[int, dict[str, Any]] = {}  # where each environment stands, for resuming

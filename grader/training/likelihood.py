@@ -90,11 +90,8 @@ class Likelihood:
 
         Each step has a graph of its own, so this is an unbiased estimate, and costs a pass for each cause.
         """
-        masks, gains, allowed = (
-            self._draw(probability),
-            np.zeros(probability.shape),
-            (probability > 0) | edges,
-        )
+        masks, gains = self._draw(probability), np.zeros(probability.shape)
+        allowed = (probability > 0) | edges
         drawn = self._terms(self.effects, allowed, masks)
         for cause in np.flatnonzero(edges[:, self.effects].any(1)):
             masks[cause].logical_not_()

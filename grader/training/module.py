@@ -40,12 +40,8 @@ class TrainingModule(lightning.LightningModule):
     def __init__(self, learner: Learner, monitor: Monitor, sources: Mapping[str, str] | None = None) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.agent, self.posterior, self.learner, self.monitor = (
-            learner.agent,
-            learner.posterior,
-            learner,
-            monitor,
-        )
+        self.agent, self.posterior, self.learner = learner.agent, learner.posterior, learner
+        self.monitor = monitor
         self.config, self.sources, self.ranks = self.agent.config, dict(sources or {}), Ranks()
         self.schedule = plan_schedule(self.config, self.agent.task, learner.experience.logged_rows)
         self.history: list[dict[str, float]] = []
@@ -88,10 +84,8 @@ class TrainingModule(lightning.LightningModule):
         return -1 if self.trainer.should_stop else None
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
-        now, start = (
-            Round(len(self.history), self.schedule, self.config.seed, self.ranks, self.device),
-            perf_counter(),
-        )
+        now = Round(len(self.history), self.schedule, self.config.seed, self.ranks, self.device)
+        start = perf_counter()
         with torch.autocast(self.device.type, enabled=False):  # mixed precision is for the gradient steps
             metrics = self.learner.round(now, GradientSteps(self, self.ranks))
             seconds = perf_counter() - start + (self.history[-1]["train_seconds"] if self.history else 0)
@@ -159,16 +153,12 @@ class TrainingModule(lightning.LightningModule):
             for name in progress.keys() & part.saved:
                 setattr(part, name, progress[name])
         learner.experience.store(Replay.from_plain(snapshot["replay"]))
-        self.agent.replay, self._policy_optimizer_state = (
-            learner.experience.replay,
-            snapshot.get("policy_optimizer"),
-        )
+        self.agent.replay = learner.experience.replay
+        self._policy_optimizer_state = snapshot.get("policy_optimizer")
         if is_outdated(snapshot):
             migrate(self.agent, snapshot)
-            self._optimizer_state, learner.plans.rows = (
-                None,
-                learner.plans.rows[: None if self.agent.goal else 0],
-            )
+            self._optimizer_state = None
+            learner.plans.rows = learner.plans.rows[: None if self.agent.goal else 0]
         else:
             self.agent.restore(snapshot["agent"])
 

@@ -23,10 +23,8 @@ from grader.training.stepping import GradientSteps
 
 ROUNDS = 20  # half for the model, and half for the policy
 LITTLE_DATA = 10_000  # up to this many steps, the held-out fifth may well change the graph
-EXAMPLES, BEST_SHARE = (
-    20_000,
-    0.25,
-)  # without goals, this share of the steps, from the best episodes, is imitated
+EXAMPLES = 20_000
+BEST_SHARE = 0.25  # without goals, this share of the steps, from the best episodes, is imitated
 TRIAL_EPISODES = 50
 PLANNED_STEPS = 600  # each round, a search shows the policy plans as if it had taken this many steps
 
@@ -84,11 +82,8 @@ class OfflineLearner(Learner):
             experience.store(early.take(np.isin(_keys(early), _keys(experience.stored))))
             agent.replay, agent.follows_routes = experience.replay, agent.policy is not None
         self.steps, last = steps.take(slice(len(logged.steps))), steps.take(slice(len(logged.steps), None))
-        self.endings, self.held_out, self.seeks = (
-            last.take(last.terminated == 1),
-            held_out,
-            logged.has_outcomes,
-        )
+        self.endings, self.held_out = last.take(last.terminated == 1), held_out
+        self.seeks = logged.has_outcomes
 
     def round(self, now: Round, gradient_steps: GradientSteps) -> dict[str, float]:
         agent, total, metrics = self.agent, now.schedule.rounds, {}
@@ -145,12 +140,8 @@ class OfflineLearner(Learner):
 
     def _take_in_the_rest(self, now: Round, rounds: int, gradient_steps: GradientSteps) -> dict[str, float]:
         """Go through the model's last rounds again with every step. The model says where the endings led."""
-        agent, experience, endings, edges = (
-            self.agent,
-            self.experience,
-            self.endings,
-            self.agent.model_graph.edges,
-        )
+        agent, experience, endings = self.agent, self.experience, self.endings
+        edges = self.agent.model_graph.edges
         if len(endings):
             after = agent.questions.model.step(endings.states, endings.actions, Noise())
             endings = replace(endings, targets=np.hstack([after, endings.targets[:, -2:]]))

@@ -51,10 +51,8 @@ class Posterior(nn.Module):
             # What the given graph does not speak of, such as the reward, is still learned.
             covered = np.isin(names[1], [*fixed.effects, *names[0]]) & ~(self.required | self.forbidden)
             covered[:, [name == "achieved_goal" and name not in fixed.effects for name in names[1]]] = False
-            self.required, self.forbidden = (
-                self.required | covered & present,
-                self.forbidden | covered & ~present,
-            )
+            self.required = self.required | covered & present
+            self.forbidden = self.forbidden | covered & ~present
         self.logits = None
         if config.graph.update == "gradient":
             self.logits = nn.Parameter(torch.full(self.required.shape, SURE / 2), requires_grad=False)
@@ -140,10 +138,8 @@ class Posterior(nn.Module):
     def by_gradient(self, nodes: Factors, gains: np.ndarray) -> Graph:
         """The graph among `nodes` that the learned logits now stand for, with `gains` as its evidence."""
         assert self.logits is not None
-        logits, sides = (
-            self.logits.detach().cpu().double().numpy(),
-            (self.factors.causes, self.factors.effects),
-        )
+        logits = self.logits.detach().cpu().double().numpy()
+        sides = (self.factors.causes, self.factors.effects)
         graph = Graph(sides[0].names, sides[1].names, probability_of(logits), gains)
         return self.obeying_rules(graph, nodes)
 

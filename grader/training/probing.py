@@ -28,10 +28,8 @@ def shown_shares(agent: Agent, steps: Replay, free: np.ndarray, progress: float)
     persists = np.zeros_like(free)
     persists[side.owner[:width][slow], side.owner[:width][slow]] = True
 
-    gains, kept = (
-        np.nan_to_num(graph.evidence, nan=np.inf).clip(min=SLIGHT_NATS),
-        graph.mask & free & ~persists,
-    )
+    gains = np.nan_to_num(graph.evidence, nan=np.inf).clip(min=SLIGHT_NATS)
+    kept = graph.mask & free & ~persists
     # A rare categorical event adds little to a step, so its parents are compared only with each other.
     # So are all at first, or a parent that matters only beside others would go before it had been learned.
     clear = max(SLIGHT_NATS, CLEAR_NATS_PER_ROW * len(steps))

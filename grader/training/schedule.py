@@ -20,10 +20,8 @@ def plan_schedule(config: Config, task: Task, logged_rows: int = 0) -> Schedule:
     """
     loop, steps, length = config.loop, config.steps, task.time_limit or USUAL_EPISODE
     rows, episodes = steps + logged_rows, config.evaluation.episodes
-    rounds, updates = (
-        min(steps // 40, max(40, min(steps // 250, 200))),
-        round(min(40 * rows**0.5, 1.25 * rows)),
-    )
+    rounds = min(steps // 40, max(40, min(steps // 250, 200)))
+    updates = round(min(40 * rows**0.5, 1.25 * rows))
     if epochs := config.recipe.epochs:
         rounds = steps // length
         updates = epochs * sum(-(-done * length // config.model.batch) for done in range(1, rounds + 1))

@@ -51,11 +51,8 @@ class GradientSteps:
     def __init__(self, module: LightningModule, ranks: Ranks) -> None:
         self.module, self.ranks, self.taken = module, ranks, 0
         wrapped: Any = module.optimizers()
-        self.wrapped, self.optimizer, self.precision = (
-            wrapped,
-            wrapped.optimizer,
-            module.trainer.precision_plugin,
-        )
+        self.wrapped, self.optimizer = wrapped, wrapped.optimizer
+        self.precision = module.trainer.precision_plugin
         self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self.options, self.scaler = Stepping.of(module.trainer), getattr(self.precision, "scaler", None)
 

@@ -154,10 +154,8 @@ def test_old_steps_lose_their_weight_after_a_change_and_only_then(explored):
 
 def test_new_ground_with_harder_laws_is_no_change():
     class Room(gymnasium.Env):
-        observation_space, action_space = (
-            gymnasium.spaces.Box(-99, 99, (3,)),
-            gymnasium.spaces.Box(-1, 1, (1,)),
-        )
+        observation_space = gymnasium.spaces.Box(-99, 99, (3,))
+        action_space = gymnasium.spaces.Box(-1, 1, (1,))
 
         def reset(self, *, seed=None, options=None):
             super().reset(seed=seed)

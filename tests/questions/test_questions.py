@@ -68,10 +68,8 @@ def test_intervals_hold_nine_outcomes_in_ten(agent):
 
 
 def test_samples_have_the_true_chances_and_repeat_under_a_seed(agent):
-    start, actions = (
-        {"level": 0, "flow": 0, "valve": "shut", "drift": 0},
-        {"pump": [0.5] * 3, "lever": [True] * 3},
-    )
+    start = {"level": 0, "flow": 0, "valve": "shut", "drift": 0}
+    actions = {"pump": [0.5] * 3, "lever": [True] * 3}
     future = agent.rollout(start, actions, samples=2000)
     assert future.states["valve"].shape == (2000, 3, 1)
     assert (future.states["valve"] == "shut").mean() == pytest.approx(LEAK, abs=0.06)
@@ -84,10 +82,8 @@ def test_samples_have_the_true_chances_and_repeat_under_a_seed(agent):
 
 
 def test_a_held_factor_moves_its_effects_and_nothing_else(agent):
-    start, actions = (
-        {"level": 0, "flow": 0.5, "valve": "shut", "drift": 0},
-        [{"pump": 0.25, "lever": False}] * 4,
-    )
+    start = {"level": 0, "flow": 0.5, "valve": "shut", "drift": 0}
+    actions = [{"pump": 0.25, "lever": False}] * 4
     free, held = (agent.rollout(start, actions, 400, do) for do in (None, {"valve": "open"}))
     assert (held.states["valve"] == "open").all()
     assert free.states["level"][:, -1].mean() == pytest.approx(0, abs=0.08)

@@ -132,10 +132,8 @@ def test_a_backup_stops_at_an_ending_and_at_the_last_step_of_an_episode(brink):
     steps = Trajectories(
         states, states, states, states[:, :0], 10.0 ** torch.arange(5), ended, torch.tensor([1, 1, 4, 4, 4])
     )
-    backups, discount = (
-        n_step_backups(steps, torch.tensor([0, 2, 4]), states[:3, :0], 2, Imagination(brink)),
-        brink.discount,
-    )
+    backups = n_step_backups(steps, torch.tensor([0, 2, 4]), states[:3, :0], 2, Imagination(brink))
+    discount = brink.discount
     assert backups.reward.tolist() == pytest.approx([1 + 10 * discount, 100 + 1000 * discount, 10_000])
     assert backups.discount.tolist() == pytest.approx([0, discount**2, discount])
 

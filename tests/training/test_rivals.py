@@ -94,11 +94,8 @@ def test_particles_that_end_early_count_for_their_own_steps_alone():
         actions = Actions((0,), torch.zeros(1), torch.ones(1))
         return Problem(torch.zeros(1, 1), step, actions, 3, 0.9, tail=lambda state: reward * state[..., 0])
 
-    problems, shares, plans = (
-        [problem(1.0, 0.0), problem(2.0, 0.5), problem(-1.0, 1.0)],
-        [0.2, 0.3, 0.5],
-        torch.zeros(3, 1, 1, 1),
-    )
+    problems = [problem(1.0, 0.0), problem(2.0, 0.5), problem(-1.0, 1.0)]
+    shares, plans = [0.2, 0.3, 0.5], torch.zeros(3, 1, 1, 1)
     alone = [float(own.returns(plans)) for own in problems]
     assert float(averaged(problems, shares).returns(plans)) == pytest.approx(np.dot(alone, shares))
 

@@ -316,11 +316,9 @@ class TreeNode:
         naming = np.zeros(len(cells))  # nats to say which categories go left
         if questions.unordered:
             named = asked[: ends[questions.unordered - 1]]
-            ways, few, many = (
-                questions.log_factorial,
-                np.arange(1, len(named) + 1) - first[named],
-                answers[named],
-            )
+            ways = questions.log_factorial
+            few = np.arange(1, len(named) + 1) - first[named]
+            many = answers[named]
             naming[: len(named)] = ways[many] - ways[few] - ways[many - few] - np.log(2)
         lengths = self.counter.code(sides).sum(0) + naming
         lengths[ends - 1] = np.inf  # nothing would go right

@@ -93,10 +93,8 @@ def _check_drift(findings: Findings, design: Design, columns: list[Column]) -> N
     for column in columns:
         terms = np.flatnonzero(design.plain & (design.lag == 1) & column.allowed)
         terms = np.union1d(terms, [term for term in column.fit.terms if design.plain[term]]).astype(int)
-        values, error = (
-            np.vstack([design.values[terms], design.weights]),
-            column.residual / column.residual.std(),
-        )
+        values = np.vstack([design.values[terms], design.weights])
+        error = column.residual / column.residual.std()
         match, size = (np.add.reduceat(x, cuts[:-1], 1).cumsum(1) for x in (values * error, values**2))
         early, share = match[:, 1:-2], size[:, 1:-2] / (size[:, -1:] + 1e-30)
         variance = size[:, -1:] * share * (1 - share)

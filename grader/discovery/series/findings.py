@@ -27,11 +27,8 @@ class Findings:
     def __init__(
         self, factors: Factors, evidence: np.ndarray, candidates: np.ndarray, edge_cost: float
     ) -> None:
-        self.causes, self.effects, self.states = (
-            factors.causes.names,
-            factors.effects.names,
-            len(factors.state),
-        )
+        self.causes, self.effects = factors.causes.names, factors.effects.names
+        self.states = len(factors.state)
         self.evidence, self.candidates, self.edge_cost = evidence, candidates, edge_cost
         self.lags: dict[tuple[int, int], tuple[int, ...]] = {}
         self.doubts: dict[tuple[int, int], str] = {}

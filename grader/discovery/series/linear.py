@@ -161,11 +161,8 @@ def _fit(design: Design, candidates: np.ndarray, lags: int | None, edge_cost: fl
     for index in effects.varying_columns[
         candidates[:, effects.owner[effects.varying_columns]].any(0)
     ].tolist():
-        effect, values, continuous = (
-            int(effects.owner[index]),
-            effects.values[:, index],
-            not effects.categorical[index],
-        )
+        effect, values = int(effects.owner[index]), effects.values[:, index]
+        continuous = not effects.categorical[index]
         itself = np.array(factors.causes.names) == effects.names[effect]
         allowed = candidates[design.owner, effect] & (design.lag <= (lags or np.inf))
         now = design.plain & (design.lag == 1)

@@ -196,10 +196,8 @@ class LaggedMDL(MDL):
         noise = design.columns([term for term in offers if not design.plain[term]]) / design.weights
         steps = with_past(design.timeline.steps, design.rows, past)
         steps = with_causes(steps, [(f"(noise {i})", values[:, None], [0]) for i, values in enumerate(noise)])
-        causes, effects = (
-            Variables(steps.factors.causes, steps.inputs),
-            Variables(steps.factors.effects, steps.targets),
-        )
+        causes = Variables(steps.factors.causes, steps.inputs)
+        effects = Variables(steps.factors.effects, steps.targets)
         extra = [(0, len(past) + len(noise)), (0, 0)]
         candidates = np.pad(data.candidates, extra, constant_values=True) & causes.varies[:, None]
         required = np.pad(data.required, extra) & candidates

@@ -83,10 +83,8 @@ def find_memory(design: Design, residual: np.ndarray, terms: list[int], least: f
         if not found and _savings(residual, _beyond(design, design.values[[term]], known), True)[0] < bar:
             break
         direction = (design.covariance[term, :size] - explained[:, term] @ explained) / left[term] ** 0.5
-        explained, shared = (
-            np.vstack([explained, direction]),
-            shared - direction * shared[term] / left[term] ** 0.5,
-        )
+        explained = np.vstack([explained, direction])
+        shared = shared - direction * shared[term] / left[term] ** 0.5
         found.append(term)
     return found
 

@@ -159,10 +159,8 @@ def _allow_for_common_cause(findings: Findings, design: Design, columns: list[Co
         if not pairs:
             continue
         causes = np.column_stack([before[rows - lag + 1, index] for index, lag in pairs])
-        inverse, target = (
-            np.linalg.pinv(causes.T @ causes, hermitian=True),
-            after[np.ix_(rows, owner == effect)],
-        )
+        inverse = np.linalg.pinv(causes.T @ causes, hermitian=True)
+        target = after[np.ix_(rows, owner == effect)]
         weights = inverse @ causes.T @ target
         each = (
             weights**2 / (2 * inverse.diagonal()[:, None] * (target - causes @ weights).var(0) + 1e-300)
