@@ -29,7 +29,6 @@ TASKS: dict[str, tuple[str, dict[str, Any]]] = {
 HEURISTICS: dict[str, tuple[Any, list[str]]] = {
     "planner.causes_first": (False, ["Chemistry", "Chemical"]),
     "planner.wary": (False, ["Chemistry", "Chemical", "Unlock", "Stack"]),
-    "model.input_dropout": (0, ["Chemistry", "Unlock", "Stack", "DoorKey"]),
     "loop.early_optimism": (0, ["MountainCar", "Acrobot", "DoorKey"]),
     "model.thresholds": (False, ["CartPole", "InvertedDoublePendulum", "MountainCar"]),
     "loop.further_goals": (False, ["UMaze", "FetchReach"]),

@@ -89,8 +89,6 @@ class ModelSettings(Settings):
     """Further decay of a mechanism's weights: this, times its noise's share of variance, over the rows."""
     rare_share: Share = 0.1
     """Prioritised sampling gives about this share of a batch to each kind of rare categorical change."""
-    input_dropout: Share = 0.9
-    """In categorical tasks, the share of rows with some state factors hidden, while the model still errs."""
     thresholds: bool = True
     """Find the bounds past which episodes always end, in place of leaving them to a network."""
     share_objects: bool = True
@@ -177,7 +175,8 @@ class PolicySettings(Settings):
     random_goals: Share = 0.2
     """Share of the real steps whose goal is replaced by a state from any episode."""
     imitation: NonNegativeFloat = 1.0
-    """Weight of imitating plans that reach their goals, where the planner collects the steps."""
+    """Weight of imitating plans that reach their goals, or a search's, where the planner collects the
+    steps."""
     proposals: NonNegativeInt = 8
     """Plans that the policy offers to a planner that refines guesses."""
 

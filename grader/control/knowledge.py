@@ -405,12 +405,17 @@ class Knowledge(nn.Module):
         )
 
     def aims(self) -> set[str]:
-        """The factors that the objective reads: the goal's or the reward, and the ending."""
+        """The factors that the objective reads: the goal's or the reward, and its `limits`."""
         factors = self.task.factors
         if self.reward is not None:
             return set(self.model_graph.effects)
         goal = [] if self.goal is None else factors.effects.owner[self.goal.columns]
-        return {factors.effects.names[owner] for owner in goal} | {factor.name for factor in factors.outcome}
+        return {factors.effects.names[owner] for owner in goal} | {factors.outcome[0].name} | self.limits()
+
+    def limits(self) -> set[str]:
+        """The ending, and the factors that decide which actions are allowed. They bear on any objective."""
+        side, columns = self.task.factors.effects, self.masks.reads if self.masks else ()
+        return {self.task.factors.outcome[1].name, *(side.names[side.owner[column]] for column in columns)}
 
     def can_influence(self) -> bool:
         """Whether the graph leads from some action to the objective through the state.
@@ -460,7 +465,11 @@ class Knowledge(nn.Module):
             "goal": self.goal and asdict(self.goal),
             "masks": masks
             and masks.network
-            and {"units": masks.features.state_dict(), "network": asdict(masks.network)},
+            and {
+                "units": masks.features.state_dict(),
+                "network": asdict(masks.network),
+                "reads": masks.reads,
+            },
             "contexts": vars(self.model.contexts),
             "fitted": self.fitted,
             "summary": self.summary,
@@ -480,7 +489,11 @@ class Knowledge(nn.Module):
         self.outcomes.set_graph(self.model_graph.over(self.task.factors).mask, bool(self.model.sharing.any()))
         self.model.contexts = Contexts(**plain.get("contexts", {}))
         if masks := plain.get("masks"):
-            self.masks = replace(self._blank_masks(), network=Surrogate(**masks["network"]).to(self.device))
+            self.masks = replace(
+                self._blank_masks(),
+                network=Surrogate(**masks["network"]).to(self.device),
+                reads=tuple(masks["reads"]),
+            )
             self.masks.features.load_state_dict(masks["units"])
         self.fitted, self.summary = plain["fitted"], plain["summary"]
         self.refresh()
@@ -498,8 +511,8 @@ class Knowledge(nn.Module):
         aims = [set(owners[np.flatnonzero(column)] if not self.reward else ()) for column in goal]
         aims += [set(graph.effects)] if self.reward else [{factor.name for factor in factors.outcome}]
         causes = [found if action in (found := graph.ancestors(aim)) else set() for aim in aims]
-        if any(causes):  # whatever ends an episode bears on every action that matters
-            causes.append(graph.ancestors([factors.outcome[1].name]))
+        if any(causes):
+            causes.append(graph.ancestors(self.limits()))
         return [*np.isin(owners, list(set().union(*causes))).tolist(), *map(bool, causes[: len(goal)])]
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:

@@ -73,11 +73,11 @@ class Simulator:
         self.width, self.device, self.dtype = factors.state_width, known.device, model.dtype
         self.objective, self.valued = Objective(known), valued
         visited = curiosity.visited if curiosity else None
-        if not known.aims() <= {*targets, *(factor.name for factor in factors.outcome)}:
+        if not known.aims() <= {*targets, factors.outcome[0].name, *known.limits()}:
             self.objective.caution = None  # it watches factors that a stated goal does not simulate
         # A constant hazard changes no choice.
         self.may_end = graph.has_parents(factors.outcome[1].name) or self.objective.caution is not None
-        relevant = graph.ancestors([*targets, factors.outcome[1].name])
+        relevant = graph.ancestors([*targets, *known.limits()])
         if visited is not None and (self.roams or relevant.isdisjoint(f.name for f in factors.action)):
             relevant = set(graph.effects)  # what helps may not be known yet, so any novelty counts
         effects = [i for i in known.effects if factors.state[i].name in relevant] or known.effects[:1]

@@ -68,7 +68,8 @@ def with_rests(known: Knowledge, steps: Replay, anew: bool) -> Contexts:
             own = _rests_and_moves(
                 known, np.flatnonzero(mask[:, effect]).tolist(), steps.inputs[rows], changed
             )
-        rests[column], moves[column] = own[0], own[1] * categorical
+            own = own[0], [_within_its_values(rule, column, inputs[:, rows]) for rule in own[1] * categorical]
+        rests[column], moves[column] = own
     return replace(known.model.contexts, rests=rests, moves=moves)
 
 
@@ -103,6 +104,19 @@ def _rests_and_moves(
         kept |= wrong.any(0)
     sound = [leaf for leaf, errs in zip(pure, wrong.any(1), strict=True) if not errs]
     return [rule for rule, label in sound if not label], [rule for rule, label in sound if label]
+
+
+def _within_its_values(rule: Rule, column: int, inputs: Tensor) -> Rule:
+    """A `rule` for a sure change, kept to the value that `column` had under it, if that was always the same.
+
+    What has always set a flag need not clear it.
+    """
+    values = inputs[column, RuleSets([[rule]], inputs.device)(inputs)[0]].unique().tolist()
+    question = "value", (column,)
+    bounds = (
+        [(question, values[0] - 0.5, True), (question, values[0] + 0.5, False)] if len(values) == 1 else []
+    )
+    return [*rule, *(bound for bound in bounds if bound not in rule)]
 
 
 def find_laws(known: Knowledge, steps: Replay, anew: bool) -> dict[int, Law]:

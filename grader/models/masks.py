@@ -11,6 +11,8 @@ from grader.models.features import Features
 from grader.models.surrogate import Surrogate
 
 UPDATES = 150  # each round
+MOST_ROWS = 1024
+SWAYS = 0.01  # the masks follow a column if other values of it change this share of them
 
 
 @dataclass(frozen=True)
@@ -20,12 +22,22 @@ class MaskModel:
     features: Features  # of the state
     levels: list[int]  # of the action columns
     network: Surrogate | None = None
+    reads: tuple[int, ...] = ()  # the state columns that the masks follow
 
     def fitted(self, states: Tensor, masks: Tensor) -> Self:
         """The model after more learning from [rows, state columns] and their [rows, values] of masks."""
         self.features.calibrate(states)
         network = Surrogate.fit(self.features(states.T).T, masks, UPDATES, self.network)
-        return replace(self, network=network.to(states.device))
+        model, rows = (
+            replace(self, network=network.to(states.device)),
+            states[:: len(states) // MOST_ROWS + 1],
+        )
+        masks, others = model(rows), rows.roll(len(rows) // 2, 0)
+        swapped = (
+            others.where(own, rows) for own in torch.eye(rows.shape[1], dtype=torch.bool, device=rows.device)
+        )
+        sways = [float((model(each) != masks).any(1).float().mean()) for each in swapped]
+        return replace(model, reads=tuple(column for column, sway in enumerate(sways) if sway > SWAYS))
 
     def __call__(self, states: Tensor) -> Tensor:
         """The likeliest masks of [..., state columns]."""

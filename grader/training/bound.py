@@ -47,13 +47,6 @@ class Bound:
             else None
         )
         self.cumulative = self.priorities.double().cumsum(0)
-        # Once the model stops erring on fresh steps, hiding would only cost it rows.
-        erring = (agent.reliability.trust()[: agent.task.states.width] < 1).any() or not agent.fitted
-        several = len(agent.task.declared.state) > 1 and erring and self.shown_share is None
-        hidable = [factor.type == "categorical" for factor in factors.state] + [False] * len(factors.action)
-        self.hidable = (
-            torch.tensor(hidable, device=device)[:, None] if several and agent.task.categorical else None
-        )
 
     def loss(self, size: int, beta: float, generator: Generator) -> Tensor:
         """Minus the objective on `size` rows. Prioritised sampling; `beta` anneals the importance weights.
@@ -66,7 +59,7 @@ class Bound:
         if self.shown_share is not None:
             predict = self.under_posterior.bind(self._graphs(size, generator))
         inputs, seen = self._batch(rows)
-        terms = predict(inputs, self._shown(size, generator)).objective(seen, self.agent.model.loss)
+        terms = predict(inputs).objective(seen, self.agent.model.loss)
         weights = self.priorities.index_select(0, rows) ** -beta
         return -(
             terms.sum(1) * (weights if self.bootstrap is None else weights * self.bootstrap[:, rows])
@@ -87,13 +80,6 @@ class Bound:
 
     def _batch(self, rows: Tensor) -> tuple[Tensor, list[Observed]]:
         return self.inputs.index_select(0, rows).T, [part.take(rows) for part in self.seen]
-
-    def _shown(self, size: int, generator: Generator) -> Tensor | None:
-        """Input dropout: hide some state factors in some rows, so that no rule leans on them needlessly."""
-        if self.hidable is None or not (share := self.settings.input_dropout):
-            return None
-        draws = torch.rand(len(self.hidable) + 1, size, generator=generator, device=self.hidable.device)
-        return ~(self.hidable & (draws[1:] < (draws[0] - 1 + share) / share))
 
     def _graphs(self, size: int, generator: Generator) -> Tensor:
         """A graph for each row, [causes, effects, size], so that the networks learn each with and without."""

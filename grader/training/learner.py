@@ -93,7 +93,8 @@ class Learner:
             steps, mixture.purposeful, mixture.random, mixture.random_share, seed, mixture.is_stuck
         )
         shares, plans = zip(
-            *now.ranks.gather((own, self.plans.make(mixture.controller, steps, seed))), strict=True
+            *now.ranks.gather((own, self.plans.make(mixture.controller, steps, seed, now.progress))),
+            strict=True,
         )
 
         fresh = experience.add(Replay.join([share.steps for share in shares]))
