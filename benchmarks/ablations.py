@@ -28,7 +28,6 @@ TASKS: dict[str, tuple[str, dict[str, Any]]] = {
 # The setting, its value when off, and the tasks.
 HEURISTICS: dict[str, tuple[Any, list[str]]] = {
     "planner.causes_first": (False, ["Chemistry", "Chemical"]),
-    "planner.wary": (False, ["Chemistry", "Chemical", "Unlock", "Stack"]),
     "loop.early_optimism": (0, ["MountainCar", "Acrobot", "DoorKey"]),
     "model.thresholds": (False, ["CartPole", "InvertedDoublePendulum", "MountainCar"]),
     "loop.further_goals": (False, ["UMaze", "FetchReach"]),

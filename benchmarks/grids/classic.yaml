@@ -5,5 +5,5 @@ envs:
   MountainCar: {task: MountainCar-v0, steps: 3000, evaluation.episodes: 10}
   Acrobot: {task: Acrobot-v1, steps: 3000, evaluation.episodes: 5}
 methods: {grader: }
-seeds: 10-12
+seeds: 30-32
 settings: {evaluation.points: 0}

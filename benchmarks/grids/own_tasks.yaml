@@ -1,6 +1,6 @@
 # A part of the generalisation grid that takes a few minutes.
-envs: {stack: , unlock: , crash: {seed_offset: 10}, chemistry: }
+envs: {stack: , unlock: , crash: , chemistry: }
 splits: [spurious, composition]
 methods: {grader: }
-seeds: 10-10
+seeds: 30-30
 settings: {evaluation.points: 0}

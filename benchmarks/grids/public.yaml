@@ -10,6 +10,6 @@ envs:
   LunarLanderContinuous: {task: LunarLanderContinuous-v3, steps: 20000, evaluation.episodes: 20}
   Hopper: {task: Hopper-v5, steps: 25000, evaluation.episodes: 5}
   HalfCheetah: {task: HalfCheetah-v5, steps: 25000, evaluation.episodes: 3}
-methods: {grader: , dense: {seeds: 10-10}, model-free: {seeds: 10-10}}
-seeds: 10-12
-settings: {evaluation.points: 0}
+methods: {grader: , dense: {seeds: 30-30}, model-free: {seeds: 30-30}}
+seeds: 30-32
+settings: {evaluation.points: 5}

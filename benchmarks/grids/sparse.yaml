@@ -7,5 +7,5 @@ envs:
   FetchPush: {task: "gymnasium_robotics:FetchPush-v4", steps: 25000, evaluation.episodes: 40}
   FetchPickAndPlace: {task: "gymnasium_robotics:FetchPickAndPlace-v4", steps: 90000, evaluation.episodes: 40}
 methods: {grader: , no-influence: {method: grader, explore.influence: false}}
-seeds: 10-12
+seeds: 30-32
 settings: {evaluation.points: 0}

@@ -4,5 +4,5 @@ envs:
   Reacher: {task: Reacher-v5, steps: 3000, evaluation.episodes: 50}
   Pusher: {task: Pusher-v5, steps: 4000, evaluation.episodes: 25}
 methods: {grader: , random: }
-seeds: 10-10
+seeds: 30-30
 settings: {evaluation.points: 0}

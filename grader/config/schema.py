@@ -129,8 +129,6 @@ class PlannerSettings(Settings):
     value (default: 0.1 for offsets to the policy, 0.5 for a goal, else 4)."""
     causes_first: bool = True
     """In a categorical goal, a column counts for more than all those that it can disturb."""
-    wary: bool = True
-    """In a categorical goal, plans avoid the actions on which the model has lately failed."""
     routes: bool = True
     """In long episodes, a far continuous goal is reached by way of states that real steps have linked."""
     supported: bool = True

@@ -27,7 +27,7 @@ class GoalSimulator(Simulator):
     def __init__(
         self, known: Knowledge, goal: Goal, curiosity: Curiosity | None = None, valued: bool = False
     ) -> None:
-        model, reliability, side = known.model, known.reliability, known.task.factors.effects
+        model, side = known.model, known.task.factors.effects
         self.goal, self.score = goal, GoalScore(goal, known.device)
         exact = goal.test is None and (goal.radius or 0) < 1
         matched = {own: column for own, column in goal.copies().items() if exact and side.levels[column]}
@@ -49,9 +49,6 @@ class GoalSimulator(Simulator):
         priorities = known.cached(("priorities", *watched), lambda: _priorities(known, watched))
         self.priority = tensor(priorities * self.share)[:, None]
         self.layout = [self.width, len(watched), 1]  # of a planner's state
-        trust = reliability.trust()[self.watched]
-        self.reliability = reliability
-        self.trust = trust if known.config.planner.wary and (trust < 1).any() else None
         self.bonus_weight = 0.02 * curiosity.weight if curiosity else 0.0
         # Slight doubts would add up over a long plan. Among continuous values, though, they mark a margin.
         self.sure = 0.9 if self.categorical else 0.999
@@ -90,8 +87,6 @@ class GoalSimulator(Simulator):
         after, forecast = self.advance(state, action, aims)
         right, was_reached = torch.addcmul(forecast.hit, forecast.stay, right), was_reached[0]
         right = right.masked_fill_(right > self.sure, 1)
-        if self.trust is not None:
-            right = right * self.trust.index_select(1, self.reliability.locate(action))
         reached, near = right.prod(0), (self.priority * right).sum(0)
         if self.share < 1:
             with torch.autocast(self.device.type, enabled=False):

@@ -28,7 +28,6 @@ from grader.models.mechanisms.base import StackedWeights
 from grader.models.outcomes import Outcomes, find_thresholds
 from grader.models.policy import Policy
 from grader.models.predictor import MaskedPredictor
-from grader.models.reliability import Reliability
 from grader.models.surrogate import Surrogate
 from grader.models.value import Value
 from grader.models.world import WorldModel
@@ -66,7 +65,7 @@ class Knowledge(nn.Module):
         settings = config.model.model_copy(
             update={"ensemble": members, "share_objects": shares and not task.past}
         )
-        self.model, self.reliability = WorldModel(factors, settings, generator), Reliability(factors)
+        self.model = WorldModel(factors, settings, generator)
         self.outcomes = Outcomes(factors, self.model.objects, generator)
         self.policy: Policy | None = None
         self.value: Value | None = None
@@ -171,7 +170,7 @@ class Knowledge(nn.Module):
         return self.model.mask.device
 
     @property
-    def bfloat16(self) -> bool:
+    def in_bfloat16(self) -> bool:
         """Whether the policy learns in it.
 
         It is fast where the processor is made for it, and slow elsewhere.
@@ -292,18 +291,10 @@ class Knowledge(nn.Module):
         return squared(gaps, self.task.declared.effects.levels).mean(1)
 
     def test_model(self, steps: Replay) -> np.ndarray | None:
-        """Note how reliable the model is on `steps` that it has not learned from.
-
-        Returns its forecast, if any.
-        """
-        forecast = self.forecast(steps.inputs)[:, : self.task.factors.state_width] if self.fitted else None
-        columns = [
-            None if a is None else torch.tensor(a.T, device=self.device)
-            for a in (steps.inputs, steps.next_states, forecast)
-        ]
-        self.reliability.record(*columns)  # type: ignore[arg-type]
-        if forecast is not None:
-            self.weigh_errors(steps, forecast)
+        """Weigh the model's errors on `steps` that it has not learned from. Returns its forecast, if any."""
+        if not self.fitted:
+            return None
+        self.weigh_errors(steps, forecast := self.forecast(steps.inputs)[:, : self.task.factors.state_width])
         return forecast
 
     @torch.no_grad()
@@ -313,7 +304,7 @@ class Knowledge(nn.Module):
         # A column that mostly rests is measured against the changes that it makes when it moves.
         moving = self.changes(self.replay.take(slice(-ROWS_AT_ONCE, None))).mean(0)
         weights = torch.tensor(np.where(self.task.factors.causes.levels[: len(moving)], 1, moving))
-        predict = predictor.bind(bfloat16=self.bfloat16)
+        predict = predictor.bind(bfloat16=self.in_bfloat16)
         weights = weights.to(self.model.mask)[predictor.columns] / len(predictor.columns)
 
         @torch.no_grad()

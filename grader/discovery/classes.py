@@ -91,7 +91,7 @@ def _stack(data: Transitions, objects: Objects, kind: str | None) -> Stack:
     """The steps of all members of the class `kind` or, for None, those of the effects that have no class."""
     factors, side = data.factors, data.factors.causes
     receivers: Sequence[int | None] = objects.members(kind, side.names) if kind else [None]
-    tables, names = [], {}
+    tables, names = [], dict[Edge, str]()
     for receiver in receivers:
         groups = _groups(factors, objects, receiver)
         chosen = {name: _nearest(data, objects, group, receiver) for name, group in groups.items()}

@@ -64,7 +64,7 @@ class ActorCritic:
         """
         known, settings, generator = self.known, self.settings, now.generator("policy")
         with torch.no_grad():
-            imagination = Imagination(known, known.bfloat16)
+            imagination = Imagination(known, known.in_bfloat16)
             real = real_trajectories(known.replay.online(), imagination.objective)
             inputs = torch.cat([real.states, real.actions], 1).tensor_split(now.ranks.size)[now.ranks.rank]
             sure = torch.cat(now.ranks.gather(imagination.is_sure(inputs).cpu())).to(known.device)
@@ -97,7 +97,7 @@ class ActorCritic:
         networks = self.policy.network, self.value.critics, self.value.targets
         with (
             without_denormals(),
-            hidden_layers_in(torch.bfloat16 if known.bfloat16 else torch.float32, *networks),
+            hidden_layers_in(torch.bfloat16 if known.in_bfloat16 else torch.float32, *networks),
         ):
             for update in range(updates):
                 if update % stretch == 0:

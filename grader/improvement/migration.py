@@ -17,6 +17,7 @@ from grader.improvement.contexts import with_rests
 from grader.improvement.outcome_loss import OutcomeLoss
 
 OUTCOME_UPDATES, POLICY_UPDATES, ROUNDS = 1500, 4000, 10
+GONE = ("policy.", "critic.", "reliability.", "model.lasting", "model.joined", "model.apart")
 
 
 def migrate(known: Knowledge, snapshot: Mapping[str, Any]) -> None:
@@ -26,8 +27,8 @@ def migrate(known: Knowledge, snapshot: Mapping[str, Any]) -> None:
         known: An untrained agent with the run's replay, and its reward function if it has one.
         snapshot: The run's checkpoint, which is left as it is.
     """
-    plain, gone = snapshot["agent"], ("policy.", "critic.", "model.lasting", "model.joined", "model.apart")
-    kept = {name: weight for name, weight in plain["weights"].items() if not name.startswith(gone)}
+    plain = snapshot["agent"]
+    kept = {name: weight for name, weight in plain["weights"].items() if not name.startswith(GONE)}
     if "model.mechanisms.homes" in kept:
         _zero_masked_weights(kept, known.task.factors.causes.owner[known.model.features.source.cpu().numpy()])
     known.model.sharing.zero_()  # each factor keeps the network that it was stored with

@@ -9,6 +9,7 @@ from toys import QUICK
 
 import grader
 from grader.core.factors import Factors
+from grader.improvement.contexts import _within_its_values
 from grader.models.rules import Answers, RuleSets, grow_leaves, questions_about
 
 
@@ -112,3 +113,34 @@ def test_a_stock_minigrid_room_is_solved_by_its_id():
         agent = grader.train("MiniGrid-DoorKey-5x5-v0", steps=5000, **QUICK, **brief)
     assert agent.summary["return"] > 0.85
     assert {("agent", "door"), ("door", "agent"), ("a0", "key")} <= agent.graph.edges
+
+
+class Latch(gymnasium.Env):
+    """Pressing sets a flag for good. It is not allowed while a lock, which comes and goes, is shut."""
+
+    max_steps, action_space = 6, spaces.Discrete(2)
+    observation_space = spaces.Dict(flag=spaces.Discrete(2), lock=spaces.Discrete(2))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = {"flag": int(self.np_random.integers(2)), "lock": int(self.np_random.integers(2))}
+        return dict(self.state), {}
+
+    def action_masks(self):
+        return np.array([True, not self.state["lock"]])
+
+    def step(self, action):
+        self.state = {"flag": self.state["flag"] or int(action), "lock": int(self.np_random.integers(2))}
+        return dict(self.state), float(self.state["flag"]), False, False, {}
+
+
+def test_what_decides_the_action_masks_is_read_and_simulated():
+    agent = grader.train(Latch, steps=300, **QUICK)
+    assert "lock" not in agent.graph.ancestors(["reward"]) and agent.limits() == {"lock", "terminated"}
+    assert agent.policy.reads.all() and len(agent.relevant_effects) == 2
+
+
+def test_a_rule_for_a_sure_change_keeps_to_the_value_that_it_was_seen_with():
+    rule, steps = [(("value", (1,)), 0.5, True)], torch.tensor([[0.0, 0, 1], [1, 1, 0]])
+    holds = RuleSets([[_within_its_values(rule, 0, steps)]], steps.device)
+    assert holds(torch.tensor([[0.0, 1], [1, 1]])).tolist() == [[True, False]]

@@ -10,6 +10,8 @@ from toys import QUICK
 import grader
 from grader.core.objects import by_class, find_classes
 from grader.core.task import Task
+from grader.discovery.classes import find_graph_by_class
+from grader.discovery.settings import DiscoverySettings
 
 BRIEF = QUICK | {"model.ensemble": 1, "loop.rounds": 8, "policy.updates": 1200}
 
@@ -98,6 +100,20 @@ def test_objects_that_only_look_alike_get_their_own_mechanisms(tmp_path):
     assert np.r_[after["magnet_0"], after["magnet_1"]] == pytest.approx([0.72, -0.72], abs=0.03)
     with pytest.raises(grader.InputError, match=r"magnet_\* did not behave alike"):
         grader.load(tmp_path, env=Magnets(3))
+
+
+@pytest.mark.parametrize("split", ["iid", "composition"])
+def test_stacking_the_members_of_each_class_finds_the_graph_of_mouse(split):
+    settings = {"steps": 1500, "method": "random", "progress": False, "evaluation.episodes": 0}
+    agent = grader.train("grader/Mouse-v0", split=split, **settings)
+    data = agent.replay.transitions(agent.task.factors).select(agent.task.declared.causes.names)
+    rules = {"require": [("a0", "health")], "forbid": [("mouse", "food_1")]}
+    start, effects = grader.Graph.certain(data.factors, False), range(len(data.factors.state))
+    graph = find_graph_by_class(
+        data, data.factors.classes, DiscoverySettings(), **rules, start=start, effects=effects
+    )
+    truth = gymnasium.make("grader/Mouse-v0", split=split).unwrapped.true_graph
+    assert graph.edges == truth.edges ^ {*rules["require"], *rules["forbid"]}
 
 
 def test_a_class_is_one_stem_and_one_space():
