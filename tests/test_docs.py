@@ -108,6 +108,8 @@ def run_command(line, monkeypatch):
     with monkeypatch.context() as patch:
         if "--trainer." in line:  # tests/training/test_processes.py runs these
             patch.setattr("grader.cli.train.conclude", lambda *_: None)
+        if words == ["check"]:  # it needs a GPU
+            patch.setattr("grader.cli.check._setups", lambda *_: {})
         if "--slurm" in line or "benchmarks/grids/" in line:
             words.append("--dry-run")
         main([*words, "--seeds", "1"] if words[0] == "sweep" else words)

@@ -1,21 +1,21 @@
-# Every method on every task. Crash takes seeds from 20, since 10 to 14 were used to debug it.
+# Every method on every task.
 # One run of paper takes about 40,000 gradient steps on Chemistry, and 100,000 or more on the others.
 envs:
   stack:
   stack-bins: {task: stack, env.bins: 2}
   unlock:
-  crash: {seed_offset: 10}
+  crash:
   chemistry:
   chemistry-shapes: {task: chemistry, env.shapes: 4}
 splits: [iid, spurious, composition]
 methods:
-  grader: {seeds: 10-14}
-  dense: {seeds: 10-14}
+  grader: {seeds: 30-34}
+  dense: {seeds: 30-34}
   oracle:
   score:
   offline:
   pets:
   paper:
   model-free:
-seeds: 10-12
+seeds: 30-32
 settings: {evaluation.points: 0}

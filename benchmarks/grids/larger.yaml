@@ -1,9 +1,8 @@
-# Sizes that nothing was tuned to.
+# Sizes that the presets were not tuned to.
 envs:
   unlock-10: {task: unlock, env.size: 10}
-  unlock-10-longer: {task: unlock, env.size: 10, steps: 24000}
-  chemistry-20: {task: chemistry, env.nodes: 20, evaluation.episodes: 50}
+  chemistry-20: {task: chemistry, env.nodes: 20, steps: 6000, evaluation.episodes: 50}
 splits: [spurious]
 methods: {grader: }
-seeds: 10-11
+seeds: 30-34
 settings: {evaluation.points: 0}

@@ -1,7 +1,8 @@
 # Environments that played no part in choosing the defaults.
 envs:
-  InvertedDoublePendulum: {task: InvertedDoublePendulum-v5, steps: 4000, evaluation.episodes: 5}
-  Reacher: {task: Reacher-v5, steps: 3000, evaluation.episodes: 50}
+  Walker2d: {task: Walker2d-v5, steps: 10000, evaluation.episodes: 5}
+  Blackjack: {task: Blackjack-v1, steps: 5000, evaluation.episodes: 2000}
+  CliffWalking: {task: CliffWalking-v1, steps: 3000, evaluation.episodes: 1}
   Pusher: {task: Pusher-v5, steps: 4000, evaluation.episodes: 25}
 methods: {grader: , random: }
 seeds: 30-30

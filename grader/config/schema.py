@@ -196,6 +196,8 @@ class LoopSettings(Settings):
     restart_stuck: bool = True
     """Restart the policy's training episodes that have long missed a goal that would end them or, where
     nothing ends them, have long paid little."""
+    jolts: bool = True
+    """Where episodes can end and a usual step pays nothing, the policy's long ones hold random actions."""
     further_goals: bool = True
     """Where reaching a goal does not end a training episode, it goes on to another from the replay."""
     random_actions: Share = 0.25

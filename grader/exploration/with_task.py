@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Generator
 
-from grader.control.choosers import controller_for, policy_chooser, random_chooser, simulator_for
+from grader.control.choosers import actions_of, controller_for, policy_chooser, random_chooser, simulator_for
 from grader.control.mpc import Chooser, Controller, Situation
 from grader.control.objective import Objective
 from grader.control.planning import Planning
@@ -24,6 +24,7 @@ from grader.rollout.episodes import TRAIL, Episode
 
 ENOUGH_SUCCESSES = 10
 WITHIN_REACH = 0.45  # a nearness to where a change begins; 0.5 is the edge of the usual onsets
+JOLT = 50  # steps
 MOVING_ON = 0.3  # the chance, for each step at a goal, of going on to another
 
 
@@ -42,7 +43,10 @@ class TaskBehaviour(Behaviour):
         if not self.planner_acts():
             policy = self._with_further_goals(policy_chooser(self.agent, generator), now.seed("goals"))
             return Mixture(
-                self._with_influence(policy, now, generator), random, 0, is_stuck=self._stuck_test()
+                self._with_jolts(self._with_influence(policy, now, generator)),
+                random,
+                0,
+                is_stuck=self._stuck_test(),
             )
         controller = self._optimistic_planner(now.progress, generator)
         return Mixture(self._with_random_goals(controller), random, share, controller)
@@ -127,12 +131,38 @@ class TaskBehaviour(Behaviour):
 
         return choose
 
+    @property
+    def _patience(self) -> float:
+        """The steps after which an episode is a long one. Better agents are given more."""
+        return 100 + self.experience.env_steps / 40
+
+    def _with_jolts(self, policy: Chooser) -> Chooser:
+        """Where a usual step pays nothing, a long episode only puts off its ending, and finds no better.
+
+        It then holds a random action now and again, as in ez-greedy (Dabney et al., 2021).
+        """
+        agent, replay = self.agent, self.experience.replay.online()
+        latest, ends = replay.rewards[-len(replay) // 4 :], agent.knows_reward and replay.terminated.any()
+        if not (self.config.loop.jolts and ends and np.median(latest) <= 0):
+            return policy
+        actions, generator = actions_of(agent), Generator(agent.device)
+
+        def choose(episodes: Sequence[Episode]) -> np.ndarray:
+            chosen = policy(episodes)
+            for action, episode in zip(chosen, episodes, strict=True):
+                seed = derive(self.config.seed, "jolt", episode.number, episode.elapsed // JOLT)
+                if episode.elapsed >= self._patience and seed % 2:
+                    action[:] = actions.sample((1,), generator.manual_seed(seed))[0].tolist()
+            return chosen
+
+        return choose
+
     def _stuck_test(self) -> Callable[[Episode], bool] | None:
         """A novice that has fallen over, or circles its goal, would spend most of the budget doing so."""
         agent, replay = self.agent, self.experience.replay.online()
         if not self.config.loop.restart_stuck:
             return None
-        patience = 100 + self.experience.env_steps / 40
+        patience = self._patience
         if agent.goal is not None and agent.goal.ends_episode:
             return lambda episode: episode.elapsed >= max(patience, 2 / (1 - agent.discount))
         if agent.knows_reward and not replay.terminated.any():

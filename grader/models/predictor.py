@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -59,13 +58,10 @@ class MaskedPredictor:
         self.heads: list[_Head] = [head for head in (self.numbers, self.categories) if head]
         self.picks = torch.cat([pick for head in self.heads for pick in head.picks])
         self.sizes = [len(pick) for head in self.heads for pick in head.picks]
-
-    @cached_property
-    def gates(self) -> Gates | None:
-        """The local graphs of its effects, if they have any."""
-        owner = self.owner.cpu().numpy()
-        gates = Gates(self.model.local, self.indices, self.columns.tolist(), owner, self.model.mask.device)
-        return gates if gates.any_idle or gates.any_rest else None
+        self.gates = None  # whoever allows other edges binds masks of their own
+        if allowed is None:
+            gates = Gates(model.local, effects, self.columns.tolist(), owner[used], model.mask.device)
+            self.gates = gates if gates.any_idle or gates.any_rest else None
 
     def bind(self, masks: Tensor | None = None, bfloat16: bool = False) -> Predictor:
         """Prediction in the present units.

@@ -28,7 +28,9 @@ ON_A_LOG = {"progress": False, "one_episode": True, "model.width": 16, "model.lo
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    learner = grader.learner(Corridor, steps=400, **{key: QUICK[key] for key in QUICK.keys() - {"progress"}})
+    settings = {key: QUICK[key] for key in QUICK.keys() - {"progress"}}
+    # With more updates the first round would learn all that there is, and leave the bound nothing to gain.
+    learner = grader.learner(Corridor, steps=400, **settings, **{"loop.updates": 150})
     run(learner, folder, [], progress=False)
     return learner, folder
 

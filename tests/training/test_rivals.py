@@ -56,7 +56,8 @@ def test_a_former_name_gives_the_same_run(former, name):
 def test_dense_has_the_network_that_the_discovered_graph_would_give(monkeypatch):
     truth = grader.learner("crash").monitor.truth
     monkeypatch.setattr(
-        "grader.training.posterior.find_graph", lambda data, *_, **__: Graph.over(truth, data.factors)
+        "grader.training.posterior.find_graph_by_class",
+        lambda data, *_, **__: Graph.over(truth, data.factors),
     )
     small = {"steps": 64, "loop": {"rounds": 1, "updates": 2}, "policy.enabled": False, "progress": False}
     dense, oracle = (
