@@ -187,7 +187,7 @@ class LoopSettings(Settings):
     250 from 10,000 steps on, up to 200)."""
     updates: NonNegativeInt | None = None
     """The world model's gradient steps in the run (default: 40 x the square root of the rows, at most 1.25 x
-    rows)."""
+    rows; with continuous columns, at least 0.4 x steps)."""
     samples: PositiveInt | None = None
     """The planner's samples while collecting (default: planner.samples)."""
     planner_acts: bool | None = None
@@ -197,7 +197,7 @@ class LoopSettings(Settings):
     """Restart the policy's training episodes that have long missed a goal that would end them or, where
     nothing ends them, have long paid little."""
     jolts: bool = True
-    """Where episodes can end and a usual step pays nothing, the policy's long ones hold random actions."""
+    """Where episodes can end and a usual step pays nothing, the policy's long ones pause now and then."""
     further_goals: bool = True
     """Where reaching a goal does not end a training episode, it goes on to another from the replay."""
     random_actions: Share = 0.25

@@ -21,7 +21,9 @@ from grader.models.predictor import MaskedPredictor
 MARGIN = 0.25  # imagined states stay within the range seen so far, widened by this share on each side
 # The further a plan may stray from the policy, and the less bounded the value, the more a search can exploit.
 STEERING_CAUTION, GOAL_CAUTION, REWARD_CAUTION = 0.1, 0.5, 4.0
-SLIGHT_GAIN = 0.002  # in standard deviations of the value: offsets that gain less do not repay their time
+# What offsets to the policy must gain, in standard deviations of the value: enough to repay their time, and
+# far more if the model is mistrusted, since the value has then learned nothing of the states that they reach.
+SLIGHT_GAIN, MISTRUSTED_GAIN = 0.002, 0.6
 
 
 class Trajectories(NamedTuple):
@@ -60,6 +62,7 @@ class Imagination:
         seen = np.nan_to_num(np.vstack([known.replay.states, known.replay.next_states]))
         margin = MARGIN * np.ptp(seen, axis=0)
         self.low, self.high = known.as_tensor(seen.min(0) - margin), known.as_tensor(seen.max(0) + margin)
+        self.least_gain = SLIGHT_GAIN + MISTRUSTED_GAIN * (1 - known.trust) ** 2
         self._policy_steps: dict[Generator, Captured[Imagined]] = {}
 
     def choice(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Choice]:
@@ -165,7 +168,7 @@ class Imagination:
         doubt = gains.std(0, correction=0) / settings.particles**0.5 + self.known.value_error
         usual = STEERING_CAUTION if steer else GOAL_CAUTION if self.objective.goal else REWARD_CAUTION
         margin = (usual if settings.caution is None else settings.caution) * doubt
-        return gains.mean(0) > (margin + SLIGHT_GAIN * self.known.value.scale if steer else margin)
+        return gains.mean(0) > (margin + self.least_gain * self.known.value.scale if steer else margin)
 
 
 def roll_out(

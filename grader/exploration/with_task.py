@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Generator
 
-from grader.control.choosers import actions_of, controller_for, policy_chooser, random_chooser, simulator_for
+from grader.control.choosers import controller_for, policy_chooser, random_chooser, simulator_for
 from grader.control.mpc import Chooser, Controller, Situation
 from grader.control.objective import Objective
 from grader.control.planning import Planning
@@ -139,20 +139,22 @@ class TaskBehaviour(Behaviour):
     def _with_jolts(self, policy: Chooser) -> Chooser:
         """Where a usual step pays nothing, a long episode only puts off its ending, and finds no better.
 
-        It then holds a random action now and again, as in ez-greedy (Dabney et al., 2021).
+        Now and again it then holds one action, as in ez-greedy (Dabney et al., 2021): a random category, and
+        the middle of each continuous range.
         """
         agent, replay = self.agent, self.experience.replay.online()
         latest, ends = replay.rewards[-len(replay) // 4 :], agent.knows_reward and replay.terminated.any()
         if not (self.config.loop.jolts and ends and np.median(latest) <= 0):
             return policy
-        actions, generator = actions_of(agent), Generator(agent.device)
+        codec = agent.task.actions
 
         def choose(episodes: Sequence[Episode]) -> np.ndarray:
             chosen = policy(episodes)
             for action, episode in zip(chosen, episodes, strict=True):
                 seed = derive(self.config.seed, "jolt", episode.number, episode.elapsed // JOLT)
                 if episode.elapsed >= self._patience and seed % 2:
-                    action[:] = actions.sample((1,), generator.manual_seed(seed))[0].tolist()
+                    categories = np.random.default_rng(seed).integers(np.maximum(codec.levels, 1))
+                    action[:] = np.where(codec.levels, categories, (codec.low + codec.high) / 2)
             return chosen
 
         return choose

@@ -22,6 +22,8 @@ def plan_schedule(config: Config, task: Task, logged_rows: int = 0) -> Schedule:
     rows, episodes = steps + logged_rows, config.evaluation.episodes
     rounds = min(steps // 40, max(40, min(steps // 250, 200)))
     updates = round(min(40 * rows**0.5, 1.25 * rows))
+    if not task.categorical:  # or else a long run's model would lag behind its data early on
+        updates = max(updates, round(0.4 * steps))
     if epochs := config.recipe.epochs:
         rounds = steps // length
         updates = epochs * sum(-(-done * length // config.model.batch) for done in range(1, rounds + 1))
