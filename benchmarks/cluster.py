@@ -5,7 +5,6 @@ import json
 import random
 import subprocess
 import sys
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -43,14 +42,26 @@ def kills(folder: Path) -> None:
 
 
 def ranks(folder: Path) -> None:
-    for seed, devices in product((20, 21), (1, 2)):
-        run = folder / f"{seed}-{devices}"
-        trainer = ("--trainer.accelerator", "cpu", "--trainer.devices", devices)
-        grader("train", "crash", "--seed", seed, "--evaluation.points", 0, *trainer, "--out", run)
+    for devices in (1, 2):
+        run, trainer = folder / str(devices), ("--trainer.accelerator", "cpu", "--trainer.devices", devices)
+        grader(
+            "train",
+            "HalfCheetah-v5",
+            "--steps",
+            7000,
+            "--seed",
+            30,
+            "--evaluation.points",
+            0,
+            "--evaluation.episodes",
+            2,
+            *trainer,
+            "--out",
+            run,
+        )
         summary = json.loads((run / "summary.json").read_text())
         print(
-            f"seed {seed} on {devices}: {summary['train_seconds']:.1f} s, success {summary['success']:.2f}",
-            flush=True,
+            f"{devices} ranks: {summary['train_seconds']:.1f} s, return {summary['return']:.0f}", flush=True
         )
 
 

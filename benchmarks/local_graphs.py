@@ -114,7 +114,7 @@ def fetch_push() -> None:
         with TemporaryDirectory() as run:
             agent = explore(task, seed=seed, out=run, **settings, **{"evaluation.episodes": 1})[0]
             inside = grader.train(task, seed=seed, inside=run, steps=15_000, **QUIET)
-        moved = agent.changes(agent.replay)[:, agent.goal.columns[:2]].any(1).mean()
+        moved = agent.replay.changes()[:, agent.goal.columns[:2]].any(1).mean()
         return {"success": inside.summary["success"], "steps_that_moved_the_block": moved}
 
     show(

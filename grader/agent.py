@@ -16,9 +16,9 @@ from grader.control.answers import Explanation, Future, OutsideDataWarning, held
 from grader.control.choosers import controller_for, policy_chooser, policy_of, random_chooser, simulator_for
 from grader.control.explanation import explain, likely_mask
 from grader.control.goals import Goal
-from grader.control.mpc import Chooser, Situation
 from grader.control.reasoner import Reasoner
 from grader.control.rewards import RewardFunction
+from grader.control.situations import Chooser, Situation
 from grader.control.stated_goal import stated_goal
 from grader.core.action_masks import check_mask, obey, read_mask
 from grader.core.errors import InputError

@@ -8,9 +8,10 @@ from grader.control.goal_seeking import GoalSimulator
 from grader.control.goals import Goal
 from grader.control.imagination import Imagination
 from grader.control.knowledge import Knowledge
-from grader.control.mpc import Chooser, Controller, policy_actions
+from grader.control.mpc import Controller
 from grader.control.particles import particles_of
 from grader.control.simulators import Curiosity, RewardSimulator, Simulator
+from grader.control.situations import Chooser, policy_actions
 from grader.control.tabular import TabularSimulator, is_small
 from grader.core.errors import InputError
 from grader.models.policy import Policy

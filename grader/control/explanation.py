@@ -6,11 +6,11 @@ import torch
 from grader.control.answers import Explanation, by_factor
 from grader.control.goals import Goal
 from grader.control.knowledge import Knowledge
-from grader.control.mpc import Chooser, Situation
 from grader.control.objective import Objective
 from grader.control.payoff import learned_outcomes, payoff
 from grader.control.questions import Questions
 from grader.control.routes import Routes
+from grader.control.situations import Chooser, Situation
 from grader.control.structural import Noise
 from grader.core.action_masks import allows_something, obey
 from grader.core.factors import squared

@@ -123,7 +123,7 @@ def _priorities(known: Knowledge, columns: list[int]) -> np.ndarray:
     side, edges, replay = known.task.factors.effects, known.model_graph.edges, known.replay
     names = [side.names[side.owner[column]] for column in columns]
     links = np.array([[(a, b) in edges and (b, a) not in edges for b in names] for a in names], dtype=bool)
-    changed = known.changes(replay.take(~replay.planned))[:, columns].astype(float)
+    changed = replay.take(~replay.planned).changes()[:, columns].astype(float)
     together, times = changed.T @ changed, changed.sum(0)
     within = (together > times[:, None] / 2) & (times > 1.05 * times[:, None])
     links = links.reshape(within.shape)

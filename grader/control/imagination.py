@@ -13,6 +13,7 @@ import torch
 from torch import Generator, Tensor
 
 from grader.control.knowledge import Knowledge
+from grader.control.model_errors import sure_test
 from grader.control.objective import Objective
 from grader.core.fusion import Captured
 from grader.models.policy import Choice
@@ -118,7 +119,7 @@ class Imagination:
     @cached_property
     def is_sure(self) -> Callable[[Tensor], Tensor]:
         """From [rows, cause columns] to whether the model is about as sure of that step as usual."""
-        return self.known.sure_test()
+        return sure_test(self.known)
 
     def prefers_plans(
         self,

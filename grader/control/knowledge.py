@@ -14,11 +14,9 @@ from grader.control.goals import Goal
 from grader.control.planning import Planning
 from grader.control.rewards import RewardFunction
 from grader.core.errors import InputError
-from grader.core.factors import squared
 from grader.core.graph import Graph
 from grader.core.seeds import derive
 from grader.core.task import Task
-from grader.data.outliers import AT_REST
 from grader.data.replay import Replay
 from grader.models.angles import find_circles, on_circle
 from grader.models.contexts import Contexts
@@ -35,12 +33,7 @@ from grader.models.world import WorldModel
 T = TypeVar("T")
 ROWS_AT_ONCE = 4096
 USELESS_ERROR = 0.6  # the share of the variance of its changes at which a model is not trusted at all
-# The model is unsure of a step where it expects both so many times its usual error, and this share of
-# variance.
-UNUSUAL_DOUBT, SLIGHT_DOUBT = 3.0, 0.1
-JITTER = 1e-3
 OTHER_VALUES = 256  # stored steps that show what else a cause could have been
-ERROR_MEMORY = 0.7  # the weight left to older errors after each round
 
 
 class Knowledge(nn.Module):
@@ -261,90 +254,6 @@ class Knowledge(nn.Module):
             acting[:, factors.causes.names.index(origin)] |= acting[:, factors.causes.names.index(name)]
         causes = [factors.causes.names.index(name) for name in plain.causes]
         return acting[:, causes][..., plain.effects_among(factors)]
-
-    def least_changes(self, steps: Replay) -> np.ndarray:
-        """For each state column, the jitter that is no change: a tiny share of the changes in `steps`."""
-        sizes = np.nan_to_num(np.abs(steps.next_states - steps.states))
-        return np.maximum(JITTER * (sizes**2).sum(0) / (sizes.sum(0) + 1e-300), AT_REST)
-
-    def changes(self, steps: Replay) -> np.ndarray:
-        """Which state columns each of `steps` changes, [steps, columns]."""
-        return np.abs(steps.next_states - steps.states) > self.least_changes(steps)
-
-    def prediction_errors(self, steps: Replay, forecast: np.ndarray | None = None) -> np.ndarray:
-        """Score the model on some steps.
-
-        Args:
-            steps: Real steps.
-            forecast: The result of `forecast` for them, if it is at hand.
-
-        Returns:
-            For each step, the mean over columns of the squared error in variances. A wrong category is 1.
-        """
-        forecast = self.forecast(steps.inputs) if forecast is None else forecast
-        columns = slice(self.task.states.width)
-        # With these steps in it, the spread suits even a column that has only now begun to move.
-        spread = np.maximum(self.model.scale[0, columns, 0].cpu().numpy(), steps.targets[:, columns].std(0))
-        gaps = on_circle(forecast[:, columns] - steps.targets[:, columns], self.periods[columns]) / np.where(
-            spread > AT_REST, spread, 1
-        )
-        return squared(gaps, self.task.declared.effects.levels).mean(1)
-
-    def test_model(self, steps: Replay) -> np.ndarray | None:
-        """Weigh the model's errors on `steps` that it has not learned from. Returns its forecast, if any."""
-        if not self.fitted:
-            return None
-        self.weigh_errors(steps, forecast := self.forecast(steps.inputs)[:, : self.task.factors.state_width])
-        return forecast
-
-    @torch.no_grad()
-    def sure_test(self) -> Callable[[Tensor], Tensor]:
-        """A function from [rows, cause columns] to whether the model is about as sure there as usual."""
-        predictor = MaskedPredictor(self.model, self.relevant_effects or self.effects)
-        # A column that mostly rests is measured against the changes that it makes when it moves.
-        moving = self.changes(self.replay.take(slice(-ROWS_AT_ONCE, None))).mean(0)
-        weights = torch.tensor(np.where(self.task.factors.causes.levels[: len(moving)], 1, moving))
-        predict = predictor.bind(bfloat16=self.in_bfloat16)
-        weights = weights.to(self.model.mask)[predictor.columns] / len(predictor.columns)
-
-        @torch.no_grad()
-        def doubt(inputs: Tensor) -> Tensor:
-            return torch.cat([weights @ predict(rows.T).doubt() for rows in inputs.split(ROWS_AT_ONCE // 8)])
-
-        usual = doubt(self.as_tensor(self.replay.inputs[:: len(self.replay) // 256 + 1])).median()
-        limit = (UNUSUAL_DOUBT * usual).clamp(min=SLIGHT_DOUBT)
-        return lambda inputs: doubt(inputs) <= limit
-
-    def weigh_errors(self, steps: Replay, forecast: np.ndarray | None = None) -> None:
-        """Add to `trust` the model's `forecast` of `steps`, against that of no change.
-
-        A step that the model doubted costs it nothing, since no imagined trajectory goes on through one.
-        """
-        width = self.task.factors.state_width
-        forecast = self.forecast(steps.inputs)[:, :width] if forecast is None else forecast
-        recent = self.replay.take(slice(-ROWS_AT_ONCE, None))
-        levels = self.task.factors.effects.levels[:width]
-        sure = self.sure_test()(self.as_tensor(steps.inputs)).cpu().numpy()[:, None]
-        misses, changes, usual = (
-            squared(on_circle(np.nan_to_num(gaps), self.periods), levels).mean(0)
-            for gaps in (
-                (forecast - steps.next_states) * sure,
-                *(s.next_states - s.states for s in (steps, recent)),
-            )
-        )
-        # A wild forecast counts as no worse than a useless one. A column at rest is no evidence either way.
-        errors = np.array([np.minimum(misses, np.maximum(changes, usual)), changes]) * (changes > AT_REST**2)
-        self.errors.mul_(ERROR_MEMORY).add_(self.errors.new_tensor(errors))
-        values = [self._values(states, steps.goals) for states in (forecast, steps.next_states)]
-        value_error = float((values[0] - values[1]).square().mean().sqrt())
-        self.value_errors.mul_(ERROR_MEMORY).add_(self.value_errors.new_tensor([value_error, 1]))
-
-    @torch.no_grad()
-    def _values(self, states: np.ndarray, goals: np.ndarray) -> Tensor:
-        if self.policy is None or self.value is None:
-            return torch.zeros(1)
-        features = self.policy.encoder(self.as_tensor(states), self.as_tensor(goals))
-        return self.value(features, self.policy.choice(features))
 
     @property
     def periods(self) -> np.ndarray:

@@ -50,7 +50,7 @@ class Objective:
     @cached_property
     def least_change(self) -> Tensor:
         """For each goal column, the jitter that is no change."""
-        return self.known.as_tensor(self.known.least_changes(self.known.replay.online())[-len(self.bias) :])
+        return self.known.as_tensor(self.known.replay.online().least_changes()[-len(self.bias) :])
 
     def achieved(self, states: Tensor) -> Tensor:
         """The goals that [..., columns] of `states` achieve."""

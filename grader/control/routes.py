@@ -17,7 +17,7 @@ from scipy.sparse.csgraph import shortest_path
 from torch import Tensor, nn
 
 from grader.control.knowledge import Knowledge
-from grader.control.mpc import Chooser, Situation
+from grader.control.situations import Chooser, Situation
 
 LANDMARKS, MOST_ROWS, LLOYD_PASSES = 512, 32_768, 3
 ROWS_FOR_A_LANDMARK = 100

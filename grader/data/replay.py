@@ -9,7 +9,9 @@ import torch
 
 from grader.core.factors import Factors
 from grader.core.transitions import Transitions
-from grader.data.outliers import find_outliers, find_outlying_rewards
+from grader.data.outliers import AT_REST, find_outliers, find_outlying_rewards
+
+JITTER = 1e-3
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,15 @@ class Replay:
         """Without the steps that came from a log."""
         logged = np.isnan(self.terminated)
         return self.take(~logged) if logged.any() else self
+
+    def least_changes(self) -> np.ndarray:
+        """For each state column, the jitter that is no change: a tiny share of its changes."""
+        sizes = np.nan_to_num(np.abs(self.next_states - self.states))
+        return np.maximum(JITTER * (sizes**2).sum(0) / (sizes.sum(0) + 1e-300), AT_REST)
+
+    def changes(self) -> np.ndarray:
+        """Which state columns each step changes, [steps, columns]."""
+        return np.abs(self.next_states - self.states) > self.least_changes()
 
     def outliers(self, factors: Factors) -> np.ndarray:
         """For each step, whether it holds a faulty reading of the state, the action or the reward."""

@@ -4,10 +4,11 @@ The steps of all members of a class are stacked, so that one search has the evid
 causes, the nearest member stands for the rest of its class.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import count
-from typing import Any, NamedTuple
+from itertools import count, product
+from typing import Any
 
 import numpy as np
 
@@ -19,18 +20,7 @@ from grader.discovery.search import MIN_ROWS, find_graph
 from grader.discovery.settings import DiscoverySettings
 
 ENOUGH_ROWS = 8192  # stacking goes on to this many, or to the number of steps if that is more
-
-
-class Stack(NamedTuple):
-    """The steps of one kind of effect.
-
-    Attributes:
-        steps: They have one factor for the effect's own member of each class, and one for the others.
-        names: For each cause and each effect of that kind, the name that the cause has in `steps`.
-    """
-
-    steps: Transitions
-    names: dict[Edge, str]
+Roles = dict[Edge, list[tuple[int, int]]]  # for an edge among stacked factors, those that it stands for
 
 
 def find_graph_by_class(
@@ -46,89 +36,89 @@ def find_graph_by_class(
 ) -> Graph:
     """`find_graph` among these `classes`.
 
-    The edges of one role share its probability, and divide its evidence.
+    The edges of a role share its probability, and split its evidence.
     """
     if not classes:
         return find_graph(
             data, settings, require=require, forbid=forbid, start=start, effects=effects, **options
         )
-    objects, sides = Objects(classes), (data.factors.causes.names, data.factors.effects.names)
-    required, forbidden = (edge_mask(*sides, edges) for edges in (require, forbid))
+    objects, causes, names = Objects(classes), data.factors.causes.names, data.factors.effects.names
+    required, forbidden, begun = (edge_mask(causes, names, edges) for edges in (require, forbid, start.edges))
     probability, evidence = np.zeros(required.shape), np.full(required.shape, np.nan)
-    kinds = [objects.kind(name) if objects.tag(name) else None for name in sides[1]]
-    info: dict[str, Any] = {}
-    for kind in dict.fromkeys(kinds[effect] for effect in effects):
-        steps, names = _stack(data, objects, kind)
+    marks, info = dict[Edge, tuple[str, str]](), dict[str, Any]()
+    asked = {objects.kind(names[effect]) for effect in effects}
+    for kind in dict.fromkeys(kind if kind in classes else None for kind in sorted(asked)):
+        steps, roles = _stack(data, objects, kind)
+        places = {role: tuple(np.transpose(own)) for role, own in roles.items() if role[1] in asked}
         if len(steps) < MIN_ROWS:
             continue
-        roles: dict[Edge, list[tuple[int, int]]] = {}
-        for (cause, effect), name in names.items():
-            if kind or sides[1].index(effect) in effects:
-                roles.setdefault((name, kind or effect), []).append(
-                    (sides[0].index(cause), sides[1].index(effect))
-                )
-        places = {role: tuple(np.transpose(own)) for role, own in roles.items()}
-        begun = start.over(data.factors).mask
+        known, barred, first = (
+            [r for r, at in places.items() if m[at].all()] for m in (required, forbidden, begun)
+        )
+        wanted = [
+            index
+            for index, name in enumerate(steps.factors.effects.names)
+            if name in asked and (name == kind or not kind)
+        ]
         graph = find_graph(
             steps,
             settings,
-            require=[role for role, at in places.items() if required[at].all()],
-            forbid=[role for role, at in places.items() if forbidden[at].all()],
-            start=Graph.certain(steps.factors, [role for role, at in places.items() if begun[at].all()]),
-            effects=sorted({steps.factors.effects.names.index(effect) for _, effect in places}),
+            require=known,
+            forbid=barred,
+            start=Graph.certain(steps.factors, first),
+            effects=wanted,
             **options,
         )
-        for (cause, effect), at in places.items():
-            own = graph.causes.index(cause), graph.effects.index(effect)
+        for role, at in places.items():
+            own = graph.causes.index(role[0]), graph.effects.index(role[1])
             probability[at], evidence[at] = graph.probability[own], graph.evidence[own] / len(at[0])
+            marks |= {(causes[c], names[e]): graph.marks[role] for c, e in roles[role] if role in graph.marks}
         info = {"method": settings.method, "rows": len(data), "seed": graph.info["seed"]}
+    for rule, mask in (("required", required), ("forbidden", forbidden)):
+        marks |= {(causes[cause], names[effect]): (rule, "") for cause, effect in np.argwhere(mask)}
     return Graph(
-        *sides, np.where(required | forbidden, required, probability), evidence, settings.threshold, info=info
+        causes,
+        names,
+        np.where(required | forbidden, required, probability),
+        evidence,
+        settings.threshold,
+        marks,
+        info,
     )
 
 
-def _stack(data: Transitions, objects: Objects, kind: str | None) -> Stack:
-    """The steps of all members of the class `kind` or, for None, those of the effects that have no class."""
-    factors, side = data.factors, data.factors.causes
-    receivers: Sequence[int | None] = objects.members(kind, side.names) if kind else [None]
-    tables, names = [], dict[Edge, str]()
-    for receiver in receivers:
-        groups = _groups(factors, objects, receiver)
-        chosen = {name: _nearest(data, objects, group, receiver) for name, group in groups.items()}
-        effects = (
-            [side.names[receiver]]
-            if receiver is not None
-            else [n for n in factors.effects.names if not objects.tag(n)]
-        )
-        names |= {
-            (side.names[cause], effect): name
-            for name, group in groups.items()
-            for cause in group
-            for effect in effects
-        }
-        tables.append((groups, chosen))
-    # A member's row lacks nothing that another's has, unless its class has tags that the other classes lack.
-    shared = {
-        name: group[0] for name, group in tables[0][0].items() if all(name in groups for groups, _ in tables)
+def _stack(data: Transitions, objects: Objects, kind: str | None) -> tuple[Transitions, Roles]:
+    """The steps of all members of the class `kind` or, for None, those of the effects that have no class.
+
+    They have one factor for the effect's own member of each class, and one for the others.
+    """
+    factors, effects = data.factors, data.factors.effects.names
+    receivers: Sequence[int | None] = objects.members(kind, effects) if kind else [None]
+    groupings = [_groups(factors, objects, receiver) for receiver in receivers]
+    # Every member has every role, unless its class has tags that another class lacks.
+    sources = {
+        name: group[0] for name, group in groupings[0].items() if all(name in own for own in groupings)
     }
-    states = [name for name, cause in shared.items() if cause < len(factors.state)]
-    inputs = [np.hstack([chosen[name] for name in shared]) for _, chosen in tables]
-    targets = [np.hstack([chosen[name] for name in states]) for _, chosen in tables]
-    steps = Transitions(
-        _factors(factors, shared),
-        np.vstack([np.take_along_axis(data.inputs, columns, 1) for columns in inputs]),
-        np.vstack(
-            [
-                np.c_[np.take_along_axis(data.targets, own, 1), data.targets[:, factors.state_width :]]
-                for own in targets
-            ]
-        ),
-        np.concatenate([len(receivers) * data.episodes + place for place in range(len(receivers))]),
-    )
+    stacked, roles = _factors(factors, sources), defaultdict[Edge, list[tuple[int, int]]](list)
+    inputs, targets, episodes = [], [], []
+    for place, (receiver, groups) in enumerate(zip(receivers, groupings, strict=True)):
+        columns = np.hstack([_nearest(data, objects, groups[name], receiver) for name in sources])
+        after = np.take_along_axis(data.targets, columns[:, : stacked.state_width], 1)
+        inputs.append(np.take_along_axis(data.inputs, columns, 1))
+        targets.append(np.c_[after, data.targets[:, factors.state_width :]])
+        episodes.append(len(receivers) * data.episodes + place)
+        own = (
+            [at for at, name in enumerate(effects) if not objects.tag(name)]
+            if receiver is None
+            else [receiver]
+        )
+        for name, effect in product(sources, own):
+            roles[name, objects.kind(effects[effect])] += [(cause, effect) for cause in groups[name]]
+    steps = Transitions(stacked, np.vstack(inputs), np.vstack(targets), np.concatenate(episodes))
     if kind in factors.sequences:
-        steps = steps.take(steps.inputs[:, steps.factors.causes.columns[list(shared).index(kind)][-1]] > 0)
+        steps = steps.take(steps.inputs[:, stacked.causes.columns[list(sources).index(kind)][-1]] > 0)
     kept = np.random.default_rng(0).permutation(len(steps))[: max(len(data), ENOUGH_ROWS)]
-    return Stack(steps.take(np.sort(kept)), {edge: name for edge, name in names.items() if name in shared})
+    return steps.take(np.sort(kept)), roles
 
 
 def _groups(factors: Factors, objects: Objects, receiver: int | None) -> dict[str, list[int]]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from grader.agent import Agent
+from grader.control.model_errors import prediction_errors
 from grader.core.factors import squared
 from grader.core.graph import Graph
 from grader.core.rounds import Round
@@ -147,5 +148,5 @@ class HeldOutMonitor(Monitor):
             errors[factor.name] = {"metric": metric, "error": float(scores[0]), "baseline": float(scores[1])}
         return {
             "held_out": errors,
-            "prediction_error": float(self.agent.prediction_errors(steps, forecast).mean()),
+            "prediction_error": float(prediction_errors(self.agent, steps, forecast).mean()),
         }

@@ -14,7 +14,7 @@ from PIL import Image
 from grader.agent import Agent
 from grader.control.answers import by_factor, labelled
 from grader.control.explanation import explain
-from grader.control.mpc import Situation
+from grader.control.situations import Situation
 from grader.control.structural import Noise
 from grader.core.errors import InputError
 from grader.core.seeds import derive

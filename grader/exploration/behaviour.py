@@ -8,8 +8,9 @@ from torch import Generator, Tensor
 
 from grader.agent import Agent
 from grader.config.plugin_points import BONUSES
-from grader.control.mpc import Chooser, Controller
+from grader.control.mpc import Controller
 from grader.control.simulators import Curiosity, ImaginedSteps
+from grader.control.situations import Chooser
 from grader.core.errors import InputError
 from grader.core.rounds import Round
 from grader.core.seeds import derive

@@ -27,7 +27,7 @@ def seldom_changed(known: Knowledge) -> np.ndarray:
 
     If the goal has such columns, only those.
     """
-    share = known.changes(known.replay).mean(0)
+    share = known.replay.changes().mean(0)
     seldom = np.flatnonzero((share > 0) & (share < SELDOM))
     seldom = seldom[seldom < known.task.states.width]
     return own if known.goal and len(own := np.intersect1d(seldom, known.goal.columns)) else seldom
@@ -58,7 +58,7 @@ class Contacts:
             weight[pair[:, 1]] = -weight[pair[:, 0]]
         self.weights, self.pairs = torch.tensor(weights, device=device), torch.tensor(pairs, device=device)
         self.starts = torch.arange(len(weights), device=device)[:, None]
-        changed = torch.tensor(known.changes(replay), device=device)
+        changed = torch.tensor(replay.changes(), device=device)
         cells, counted = self._locate(torch.tensor(replay.inputs, device=device))
         self.visits = torch.bincount(cells[counted], minlength=CELLS).float()
         self.events = (changed / self.visits[cells[-1], None]).sum(0)  # distinct ones
@@ -105,7 +105,7 @@ class Onsets:
 
     def __init__(self, known: Knowledge) -> None:
         steps = known.replay.take(np.argsort(known.replay.episodes, kind="stable"))
-        changed = known.changes(steps)[:, seldom_changed(known)]
+        changed = steps.changes()[:, seldom_changed(known)]
         goes_on = (np.diff(steps.episodes) == 0) & (np.diff(steps.elapsed) == 1)
         self.conditions: list[tuple[Answers, Tensor, Tensor]] = []
         if not changed.size:

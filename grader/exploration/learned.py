@@ -13,7 +13,7 @@ from stable_baselines3.common.logger import Logger
 from torch import Generator, Tensor
 
 from grader.agent import Agent
-from grader.control.mpc import Chooser, Situation
+from grader.control.situations import Chooser, Situation
 from grader.core.seeds import derive
 from grader.core.streams import global_streams
 from grader.data.replay import Replay

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from grader.control.choosers import random_chooser
+from grader.control.model_errors import try_model
 from grader.core.errors import import_extra
 from grader.core.rounds import Round
 from grader.data.replay import Replay
@@ -58,7 +59,7 @@ class TaskFreeBehaviour(Behaviour):
         agent, experience, learned = self.agent, self.experience, self.helpers.get("explorer")
         if agent.task.goals is not None:  # without rewards, any ending may have been a success
             experience.success_ends_episode = bool(np.nansum(experience.replay.terminated))
-        agent.test_model(fresh)
+        try_model(agent, fresh)
         if not agent.fitted:
             if learned:
                 learned.calibrate(fresh)

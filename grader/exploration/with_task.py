@@ -10,10 +10,12 @@ import torch
 from torch import Generator
 
 from grader.control.choosers import controller_for, policy_chooser, random_chooser, simulator_for
-from grader.control.mpc import Chooser, Controller, Situation
+from grader.control.model_errors import prediction_errors, try_model
+from grader.control.mpc import Controller
 from grader.control.objective import Objective
 from grader.control.planning import Planning
 from grader.control.simulators import Curiosity
+from grader.control.situations import Chooser, Situation
 from grader.core.rounds import Round
 from grader.core.seeds import derive
 from grader.data.replay import Replay
@@ -52,9 +54,9 @@ class TaskBehaviour(Behaviour):
         return Mixture(self._with_random_goals(controller), random, share, controller)
 
     def observe(self, fresh: Replay, now: Round) -> dict[str, float]:
-        if (forecast := self.agent.test_model(fresh)) is None:
+        if (forecast := try_model(self.agent, fresh)) is None:
             return {}
-        return {"prediction_error": float(self.agent.prediction_errors(fresh, forecast).mean())}
+        return {"prediction_error": float(prediction_errors(self.agent, fresh, forecast).mean())}
 
     def planner_acts(self) -> bool:
         """Whether the planner collects the steps, and not the policy."""
@@ -108,7 +110,7 @@ class TaskBehaviour(Behaviour):
         columns = columns[np.isin(owner[columns], agent.relevant_effects)]
         if not len(columns) or (agent.goal and not np.isin(columns, agent.goal.columns).all()):
             return policy
-        onsets, least = Onsets(agent), agent.least_changes(replay)[columns]
+        onsets, least = Onsets(agent), replay.least_changes()[columns]
         if not onsets.conditions:
             return policy
         curiosity = Curiosity(torch.tensor(replay.inputs, device=agent.device), 1.0, lambda *_: onsets)

@@ -39,7 +39,7 @@ def _spread_alike(known: Knowledge, steps: Replay, members: list[int]) -> bool:
     columns = np.array([side.columns[member] for member in members])
     spreads = [steps.inputs[:, columns].std(0)]
     if columns.max() < known.task.factors.state_width:
-        changes, moved = np.nan_to_num(steps.next_states - steps.states), known.changes(steps)
+        changes, moved = np.nan_to_num(steps.next_states - steps.states), steps.changes()
         sizes = np.abs(changes).sum(0) / moved.sum(0).clip(1)
         spreads.append(np.where(moved.sum(0) >= 20, sizes, 0)[columns])
     spread = np.where(side.levels[columns] > 0, 0, spreads)

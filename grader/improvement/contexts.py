@@ -51,7 +51,7 @@ def learn_contexts(known: Knowledge, steps: Replay, now: Round) -> None:
 def with_rests(known: Knowledge, steps: Replay, anew: bool) -> Contexts:
     """The contexts of `known`, with new rests where `steps` contradict the old or, if `anew`, for all."""
     factors, old, mask = known.task.factors, known.model.local, known.model.ruled_edges()
-    changes, inputs = known.changes(steps), torch.tensor(steps.inputs).T
+    changes, inputs = steps.changes(), torch.tensor(steps.inputs).T
     rests: dict[int, list[Rule]] = {}
     moves: dict[int, list[Rule]] = {}
     for column, effect in enumerate(factors.effects.owner[: factors.state_width].tolist()):

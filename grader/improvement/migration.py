@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from grader.control.knowledge import ROWS_AT_ONCE, Knowledge
+from grader.control.model_errors import weigh_errors
 from grader.core.ranks import Ranks
 from grader.core.rounds import Round, Schedule
 from grader.core.threads import torch_threads
@@ -63,7 +64,7 @@ def migrate(known: Knowledge, snapshot: Mapping[str, Any]) -> None:
             forecast = known.forecast(steps.inputs)[:, : known.task.factors.state_width]
             for index in range(ROUNDS):
                 learner.improve(Round(index, schedule, known.config.seed, Ranks(), known.device), plans)
-                known.weigh_errors(steps, forecast)
+                weigh_errors(known, steps, forecast)
     known.refresh()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from grader.control.goal_test import GoalTest
-from grader.control.mpc import Chooser
+from grader.control.situations import Chooser
 from grader.core.errors import InputError
 from grader.core.ranks import Ranks
 from grader.core.seeds import derive

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from grader.control.goal_test import GoalTest
-from grader.control.mpc import Chooser, Situation
+from grader.control.situations import Chooser, Situation
 from grader.core.action_masks import obey, read_mask
 from grader.core.errors import InputError
 from grader.core.task import Task

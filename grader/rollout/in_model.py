@@ -4,8 +4,8 @@ import numpy as np
 
 from grader.agent import Agent
 from grader.control.caution import MOST_DOUBT, Caution, worst_reward
-from grader.control.mpc import Situation
 from grader.control.payoff import payoff
+from grader.control.situations import Situation
 from grader.control.structural import Noise
 from grader.data.replay import Replay
 

@@ -10,6 +10,7 @@ from grader.config import Config
 from grader.control.calibration import overfit
 from grader.control.choosers import controller_for, simulator_for
 from grader.control.logged_goals import logged_goal_test, without_successful_endings
+from grader.control.model_errors import try_model, weigh_errors
 from grader.control.objective import Objective
 from grader.control.structural import Noise
 from grader.core.rounds import Round
@@ -95,7 +96,7 @@ class OfflineLearner(Learner):
                 agent.value_errors.zero_()
                 agent.overfit = overfit(agent, self.held_out)
             if self.seeks or now.index == first - 1:
-                agent.test_model(self.held_out)
+                try_model(agent, self.held_out)
                 agent.refresh()
         elif now.index == first:
             metrics = self._take_in_the_rest(now, first, gradient_steps)
@@ -103,7 +104,7 @@ class OfflineLearner(Learner):
             turn = _within(now, max(0, now.index - first), max(1, total - first))
             metrics |= self.actor_critic.improve(turn, self._examples(turn))
             trust = agent.errors.clone()
-            agent.weigh_errors(self.held_out)  # for the error in value; these steps no longer test the model
+            weigh_errors(agent, self.held_out)  # for the error in value; these steps no longer test the model
             agent.errors.copy_(trust)
             if 2 * (turn.index + 1) >= turn.schedule.rounds > 1 and not agent.planning.planner.exhaustive:
                 metrics["model_return"] = self._keep_best(now)

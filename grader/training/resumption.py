@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from grader.agent import Agent
+from grader.control.model_errors import prediction_errors
 from grader.core.errors import InputError
 from grader.core.streams import global_streams
 from grader.data.replay import Replay
@@ -30,7 +31,7 @@ def refuse_changed_environment(
         agent: The stored agent, with its replay.
         make: Makes a training environment.
         rewarded: Whether the run stored rewards.
-        fresh_error: The model's latest `Agent.prediction_errors` on steps that it had not learned from.
+        fresh_error: The model's latest `prediction_errors` on steps that it had not learned from.
     """
     stored = _first_episodes(agent.replay.take(agent.replay.episodes >= 0))  # not those of an earlier run
     if not stored:
@@ -112,4 +113,4 @@ def _alike(agent: Agent, first: Replay, second: Replay) -> bool:
 
 
 def _error(agent: Agent, episodes: list[Replay], average: Callable[..., Any]) -> float:
-    return float(average(agent.prediction_errors(Replay.join(episodes))))
+    return float(average(prediction_errors(agent, Replay.join(episodes))))

@@ -107,7 +107,7 @@ def test_under_mse_the_mean_follows_the_squared_error_whatever_the_noise():
 @pytest.mark.parametrize("levels", [None, 3])
 def test_learned_explorers_seek_their_reward(levels):
     """One-step episodes that pay for an action of the first state's sign."""
-    from grader.control.mpc import Situation
+    from grader.control.situations import Situation
     from grader.data.replay import Replay
     from grader.exploration.learned import learned_explorer
 

@@ -12,9 +12,9 @@ from toys import QUICK, Corridor
 
 import grader
 from grader.control.choosers import controller_for, simulator_for
-from grader.control.mpc import Situation
 from grader.control.particles import averaged, particles_of
 from grader.control.simulators import ImaginedSteps
+from grader.control.situations import Situation
 from grader.core.ranks import Ranks
 from grader.discovery import Discovery
 from grader.exploration.doubt import with_doubt

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from toys import QUICK
 
 import grader
-from grader.core.objects import by_class, find_classes
+from grader.core.objects import Objects, by_class, find_classes
 from grader.core.task import Task
 from grader.discovery.classes import find_graph_by_class
 from grader.discovery.settings import DiscoverySettings
@@ -114,6 +114,7 @@ def test_stacking_the_members_of_each_class_finds_the_graph_of_mouse(split):
     )
     truth = gymnasium.make("grader/Mouse-v0", split=split).unwrapped.true_graph
     assert graph.edges == truth.edges ^ {*rules["require"], *rules["forbid"]}
+    assert Objects(data.factors.classes).pooled(graph, data.factors.classes, 0.1).edges == graph.edges
 
 
 def test_a_class_is_one_stem_and_one_space():

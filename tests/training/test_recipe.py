@@ -13,7 +13,8 @@ from toys import QUICK, Dial, Point
 import grader
 from grader.control.choosers import controller_for, simulator_for
 from grader.control.imagination import Imagination, Trajectories
-from grader.control.mpc import Situation
+from grader.control.model_errors import weigh_errors
+from grader.control.situations import Situation
 from grader.improvement.backups import n_step_backups
 from grader.models.angles import find_circles
 from grader.models.outcomes import find_thresholds
@@ -166,10 +167,10 @@ def test_endings_past_a_bound_are_found_as_thresholds():
 
 def test_a_mispredicted_column_costs_trust_while_it_rests(brink):
     agent, steps = deepcopy(brink), brink.replay.take(slice(100))
-    agent.weigh_errors(steps, steps.states)
+    weigh_errors(agent, steps, steps.states)
     before, resting = agent.trust, replace(steps, targets=np.c_[steps.states, steps.targets[:, 1:]])
     for _ in range(10):
-        agent.weigh_errors(resting, steps.states)
+        weigh_errors(agent, resting, steps.states)
     assert agent.trust == pytest.approx(before) and before < brink.trust
 
 

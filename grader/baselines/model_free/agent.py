@@ -14,7 +14,7 @@ from grader.agent import Agent
 from grader.baselines.model_free import adapter
 from grader.config import Config
 from grader.control.goals import Goal
-from grader.control.mpc import Chooser, Situation
+from grader.control.situations import Chooser, Situation
 from grader.core.errors import InputError
 from grader.core.seeds import derive
 from grader.core.task import Task
