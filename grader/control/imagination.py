@@ -19,6 +19,7 @@ from grader.core.fusion import Captured
 from grader.models.policy import Choice
 from grader.models.predictor import MaskedPredictor
 
+STEADY = 0.1  # in standard deviations of the value
 MARGIN = 0.25  # imagined states stay within the range seen so far, widened by this share on each side
 # The further a plan may stray from the policy, and the less bounded the value, the more a search can exploit.
 STEERING_CAUTION, GOAL_CAUTION, REWARD_CAUTION = 0.1, 0.5, 4.0
@@ -79,17 +80,8 @@ class Imagination:
         return self.known.value(*self.choice(states, goals))
 
     def step(self, states: Tensor, actions: Tensor, goals: Tensor, generator: Generator) -> Imagined:
-        """Draw what `actions` do in `states`, for `goals`, with `generator`.
-
-        Each member takes an equal run of the rows.
-        """
-        after, inputs = states.clone(), torch.cat([states, actions], 1)
-        parts = (rows.tensor_split(max(1, len(self.members))) for rows in (inputs, after))
-        for (columns, predict), rows, own in zip(self.members, *parts, strict=False):
-            own.index_copy_(1, columns, predict(rows.T).draw(generator).T.to(own))
-        after = after.nan_to_num_().clamp_(self.low, self.high)
-        if self.objective.goal is not None:
-            after[:, self.known.task.states.width :] = self.objective.achieved(after)
+        """Draw what `actions` do in `states`, for `goals`, with `generator`."""
+        after = self._next_states(states, actions, generator)
         rewards, chance = self.objective.predict(states, actions, after)
         ended = torch.empty_like(chance).uniform_(generator=generator) < chance
         rewards = rewards[:, 1].where(ended, rewards[:, 0])
@@ -104,11 +96,37 @@ class Imagination:
             self._policy_steps[generator] = Captured(step, generator, self.known.captures)
         return roll_out(states, goals, steps, lambda _, states: self._policy_steps[generator](states, goals))
 
+    def _next_states(self, states: Tensor, actions: Tensor, generator: Generator | None) -> Tensor:
+        """Draws or, with no `generator`, the likeliest. Each member takes an equal run of the rows."""
+        after, inputs = states.clone(), torch.cat([states, actions], 1)
+        parts = (rows.tensor_split(max(1, len(self.members))) for rows in (inputs, after))
+        for (columns, predict), rows, own in zip(self.members, *parts, strict=False):
+            prediction = predict(rows.T)
+            own.index_copy_(
+                1, columns, (prediction.draw(generator) if generator else prediction.likeliest()).T.to(own)
+            )
+        after = after.nan_to_num_().clamp_(self.low, self.high)
+        if self.objective.goal is not None:
+            after[:, self.known.task.states.width :] = self.objective.achieved(after)
+        return after
+
     def _policy_step(self, generator: Generator, states: Tensor, goals: Tensor) -> Imagined:
         assert self.known.policy is not None
         return self.step(
             states, self.known.policy.act(self.choice(states, goals)[1], generator), goals, generator
         )
+
+    def is_steady(self, states: Tensor, actions: Tensor, goals: Tensor, generator: Generator) -> Tensor:
+        """Whether the noise that `generator` draws, for `actions` in `states`, keeps the value for `goals`.
+
+        Noise that is slight in a column's own units can still throw a state out of a narrow, valuable region,
+        such as that of a body at rest.
+        """
+        assert self.known.value is not None
+        drawn, expected = (self._next_states(states, actions, own) for own in (generator, None))
+        return (
+            self.value(drawn, goals) - self.value(expected, goals)
+        ).abs() <= STEADY * self.known.value.scale
 
     def while_sure(self, steps: Trajectories, happens: Tensor, length: int) -> tuple[Trajectories, Tensor]:
         """Cut a result of `roll_out`, of this `length`, before each first step that the model doubts."""

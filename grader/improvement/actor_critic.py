@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from grader.control.imagination import Imagination
-from grader.control.knowledge import Knowledge
+from grader.control.imagination import Imagination, Trajectories
+from grader.control.knowledge import ROWS_AT_ONCE, Knowledge
 from grader.core.fusion import Captured, FusedLoss
 from grader.core.rounds import Round
 from grader.core.threads import without_denormals
@@ -24,6 +24,7 @@ from grader.models.value import Value
 
 REDRAW_EVERY, USES_OF_A_ROW = 250, 2.5  # updates between new backups, and how often each is then drawn
 RESCALE_EVERY = 50
+TRUSTED = 0.9  # with less trust, the model's noise may be of its own making
 REPAYS_FUSING = 30_000  # updates: compiling takes some twenty seconds, and saves a millisecond in each
 TEMPERATURE_RATE = 3e-3
 FIRST_ENTROPY, LAST_ENTROPY = -0.25, -1.0  # the target for each continuous column over the run, in nats
@@ -66,9 +67,7 @@ class ActorCritic:
         with torch.no_grad():
             imagination = Imagination(known, known.in_bfloat16)
             real = real_trajectories(known.replay.online(), imagination.objective)
-            inputs = torch.cat([real.states, real.actions], 1).tensor_split(now.ranks.size)[now.ranks.rank]
-            sure = torch.cat(now.ranks.gather(imagination.is_sure(inputs).cpu())).to(known.device)
-            source = Source.of(real, sure, imagination.objective)
+            source = Source.of(real, self._imaginable(real, imagination, now), imagination.objective)
             self.policy.encoder.calibrate(real.next_states, real.goals)
             self.value.bounds = self.value.bounds.new_tensor(
                 (0, 1) if imagination.objective.goal else (-np.inf, highest_value(real, known.discount))
@@ -124,6 +123,24 @@ class ActorCritic:
                 "log_policy": float(likelihood.mean()),
                 "value": float(self.value(features, choice).mean()),
             }
+
+    def _imaginable(self, real: Trajectories, imagination: Imagination, now: Round) -> Tensor:
+        """Which `real` steps imagined trajectories may start from. The ranks share out the work."""
+        known, generator = self.known, now.generator("steady")
+        own = [
+            part.tensor_split(now.ranks.size)[now.ranks.rank]
+            for part in (real.states, real.actions, real.goals)
+        ]
+        sure = imagination.is_sure(torch.cat(own[:2], 1))
+        if known.trust < TRUSTED and self.value.scale and not known.task.categorical:
+            batches = zip(*(part.split(ROWS_AT_ONCE) for part in own), strict=True)
+            sure &= torch.cat(
+                [
+                    imagination.is_steady(states, actions, goals, generator)
+                    for states, actions, goals in batches
+                ]
+            )
+        return torch.cat(now.ranks.gather(sure.cpu())).to(known.device)
 
     @torch.no_grad()
     def _rescale(self, batch: Backups, now: Round) -> None:
