@@ -167,7 +167,8 @@ class _Tables(_Part):
             self.visits[self._locate(inputs)] += 1
 
     def _locate(self, inputs: Tensor) -> Tensor:
-        return torch.addmm(self.starts, self.strides, inputs.double()).long()
+        # A continuous column has a stride of 0, but 0 times a forecast that is not finite is no place.
+        return torch.addmm(self.starts, self.strides, inputs.nan_to_num(0, 0, 0).double()).long()
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> Forecast:
         cells = self._locate(inputs)

@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 LEAST_LOG_NOISE = -5.0  # in units of the target's spread
+HEAVIEST = 2.0  # a row's weight in beta-NLL; unbounded, one wild noise would swamp a batch and feed on itself
 SURPRISE = 1e-6  # the chance left for a categorical column to break the rule of its context
 
 
@@ -104,7 +105,7 @@ class GaussianOutput(NamedTuple):
         error, log_noise = self.errors(seen), self.log_noise
         noise = log_noise.exp()
         density = self._density((error.detach() if squared else error) / noise, log_noise)
-        weight = noise.detach()
+        weight = noise.detach().clamp(max=HEAVIEST)
         terms = density * weight**2 - 0.5 * error.square() if squared else density * weight
         return seen.where_known(terms)
 

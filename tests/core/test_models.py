@@ -7,6 +7,7 @@ import torch
 from grader.config.schema import ModelSettings
 from grader.core.factors import Factor, Factors
 from grader.models.dynamics import Dynamics
+from grader.models.outputs import GaussianOutput, Observed, Units
 from grader.models.predictor import MaskedPredictor
 from grader.models.world import WorldModel
 
@@ -79,3 +80,10 @@ def test_a_change_that_the_model_holds_all_but_impossible_still_teaches_it():
     view = MaskedPredictor(model, [0])
     view.bind()(torch.zeros(1, 1)).objective(view.observed(torch.ones(1, 1)), "nll").sum().backward()
     assert model.mechanisms.last_bias.grad[0, 0, 0] == pytest.approx(-1)
+
+
+def test_a_wild_noise_does_not_swamp_the_gradient():
+    raw_noise, one = torch.tensor([[[0.0, 40.0]]], requires_grad=True), torch.ones(1, 1)
+    output = GaussianOutput(torch.zeros(1, 1, 2), raw_noise, 0 * one, Units.of(one), None)
+    output.objective(Observed(torch.ones(1, 2), None), squared=False).sum().backward()
+    assert -3 < raw_noise.grad[0, 0, 1] < 0
