@@ -9,6 +9,7 @@ from grader.core.task import ACHIEVED
 from grader.data.replay import Replay
 
 FEWEST_ROWS, MOST_ROWS = 200, 1024
+FEWEST_CHANGES = 20
 UNLIKE = 4.0  # members whose spreads differ by this factor are different things
 IDENTITY_MATTERS = 0.1  # the share of variance that is lost when members swap their own biases
 
@@ -41,7 +42,7 @@ def _spread_alike(known: Knowledge, steps: Replay, members: list[int]) -> bool:
     if columns.max() < known.task.factors.state_width:
         changes, moved = np.nan_to_num(steps.next_states - steps.states), steps.changes()
         sizes = np.abs(changes).sum(0) / moved.sum(0).clip(1)
-        spreads.append(np.where(moved.sum(0) >= 20, sizes, 0)[columns])
+        spreads.append(np.where(moved.sum(0) >= FEWEST_CHANGES, sizes, 0)[columns])
     spread = np.where(side.levels[columns] > 0, 0, spreads)
     return bool((spread.max(1) <= UNLIKE * np.where(spread > 0, spread, np.inf).min(1)).all())
 
@@ -55,4 +56,7 @@ def _identity_matters(known: Knowledge, steps: Replay, members: list[int]) -> bo
         predict = predictor.bind(known.model.mask[..., None])
         errors.append(predict(known.as_tensor(steps.inputs).T).errors(seen).square().mean((0, 2)))
         identities[:, members] = identities[:, members].roll(shift, 1)
-    return bool((errors[1] > 1.5 * errors[0] + IDENTITY_MATTERS).any())
+    # A continuous error is in units of its column's changes already. A category's changes may be rare.
+    changes = np.maximum(steps.changes().sum(0), FEWEST_CHANGES) / len(steps)
+    unit = errors[0].new_tensor(np.where(known.task.factors.causes.levels[: len(changes)], changes, 1))
+    return bool((errors[1] > 1.5 * errors[0] + IDENTITY_MATTERS * unit[predictor.columns]).any())
