@@ -13,13 +13,13 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 from speed_agents import agents, memory
 from speed_basics import discovery, environments, fitting, long_logs, start_up
-from speed_peers import peers
+from speed_peers import peers, planning
 from timing import Row
 
 RESULTS = Path(__file__).resolve().with_name("results") / "speed.csv"
 SECTIONS = {
     section.__name__: section
-    for section in (start_up, environments, discovery, long_logs, fitting, agents, memory, peers)
+    for section in (start_up, environments, discovery, long_logs, fitting, agents, memory, planning, peers)
 }
 
 

@@ -16,7 +16,6 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from timing import Row, seconds
 
 import grader
-from grader.config import with_overrides
 from grader.control.choosers import controller_for, simulator_for
 from grader.runs import checkpoint
 
@@ -28,7 +27,6 @@ AUTHORS, AUTHORS_DECISION, AUTHORS_TRAINING = "the GRADER authors' code, not run
 def peers() -> Iterator[Row]:
     torch.manual_seed(0)
     agent = grader.train("Pendulum-v1", steps=2000, out="ours", **QUIET)
-    yield from _planning(agent)
     ours, theirs = (list(zip(*map(learn, SEEDS), strict=True)) for learn in (_ours, _sac))
     note = f"{mean(ours[0]):,.0f} steps against {mean(theirs[0]):,.0f}"
     yield Row(
@@ -69,24 +67,17 @@ def peers() -> Iterator[Row]:
     )
 
 
-def _planning(agent: grader.Agent) -> Iterator[Row]:
+def planning() -> Iterator[Row]:
     """pytorch-mppi's noise and temperature are tuned on other episodes. Its 32 samples favour its time."""
+    torch.manual_seed(0)
+    agent = grader.train("Pendulum-v1", steps=2000, **QUIET)
     tuned = max(
         product((1.0, 2.0), (0.1, 1.0)), key=lambda each: _play(*_mppi(agent, 32, *each), range(100, 103))[0]
     )
     their_return, theirs = _play(*_mppi(agent, 32, *tuned), range(10))
-    config = agent.config
-    for label, settings in (
-        ("default", {}),
-        ("`mppi` with one iteration", {"name": "mppi", "iterations": 1}),
-    ):
-        agent.config = with_overrides(config, {"planner": settings})
-        agent.refresh()
-        our_return, ours = _play(agent.act, agent.reset, range(10))
-        note = f"return {our_return:.0f} against {their_return:.0f}"
-        yield Row(
-            f"`act`, {label}", "Pendulum", python=ours, peer="pytorch-mppi", peer_seconds=theirs, note=note
-        )
+    our_return, ours = _play(agent.act, agent.reset, range(10))
+    note = f"return {our_return:.0f} against {their_return:.0f}"
+    yield Row("`act`, default", "Pendulum", python=ours, peer="pytorch-mppi", peer_seconds=theirs, note=note)
 
 
 def _play(act: Callable[[Any], Any], reset: Callable[[], Any], seeds: range) -> tuple[float, float]:

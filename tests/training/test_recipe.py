@@ -99,14 +99,20 @@ def test_it_keeps_a_margin_where_outcomes_are_noisy(brink):
 
 
 def test_the_reward_and_the_ending_follow_the_next_state(brink):
-    dream, steps = grader.imagine(brink), []
-    for seed in range(100):
-        dream.reset(seed=seed, options={"observation": [0.8]})
-        steps.append(dream.step([0.5])[:3])
-    after, rewards, ended = (np.ravel(part) for part in zip(*steps, strict=True))
+    dream = grader.imagine(brink)
+
+    def draws(start, action):
+        steps = []
+        for seed in range(100):
+            dream.reset(seed=seed, options={"observation": [start]})
+            steps.append(dream.step([action])[:3])
+        return (np.ravel(part) for part in zip(*steps, strict=True))
+
+    after, _, ended = draws(0.8, 0.5)
     assert 20 < ended.sum() < 80
     assert ended[after > 1.05].all() and not ended[after < 0.95].any()
-    assert np.abs(rewards - 1 - after)[~ended].mean() < 0.03  # a careful agent has seen few falls
+    after, rewards, _ = draws(0.4, 0.2)  # a careful agent has hardly been paid at the edge
+    assert after.std() > 0.1 and np.abs(rewards - 1 - after).mean() < 0.01
 
 
 def test_a_plan_that_is_worse_than_the_policy_is_not_followed(brink, monkeypatch):
