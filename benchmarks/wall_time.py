@@ -6,6 +6,7 @@ stops at three times our time, or at that of a faster peer. The peers' settings 
 
 import os
 from collections.abc import Callable
+from importlib import import_module
 from itertools import count
 from math import inf
 from time import perf_counter
@@ -97,7 +98,7 @@ def peer(name: str, target: Target, seed: int, most: float) -> dict[str, Any]:
         settings |= {"replay_buffer_kwargs": {"copy_info_dict": "parking" in target.task}}
     elif "MountainCar" in target.task:  # RL Zoo's, without which it never finds the flag
         settings |= {"use_sde": package != "sbx", "ent_coef": 0.1, "gamma": 0.9999, "tau": 0.01}
-    algorithm = getattr(__import__(package), kind)
+    algorithm = getattr(import_module(package), kind)
     start = perf_counter()
     model = algorithm("MultiInputPolicy" if goals else "MlpPolicy", env, **settings)
     seconds = perf_counter() - start

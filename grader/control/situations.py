@@ -23,9 +23,7 @@ class Situation:
     plan: Tensor | None = field(default=None, repr=False)
     planned_at: int = 0
     prefers_policy: bool = False  # the plan did not beat it
-    pause: int = (
-        0  # further steps for which the policy then acts alone; it doubles while offsets gain nothing
-    )
+    pause: int = 0  # further steps for which the policy then acts alone; doubles while offsets gain nothing
     expected: tuple[int, np.ndarray] | None = field(default=None, repr=False)  # a step, and the state at it
     latest: np.ndarray | None = field(default=None, repr=False)  # the state and the action that led to that
 

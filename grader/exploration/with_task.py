@@ -145,8 +145,8 @@ class TaskBehaviour(Behaviour):
         the middle of each continuous range.
         """
         agent, replay = self.agent, self.experience.replay.online()
-        latest, ends = replay.rewards[-len(replay) // 4 :], agent.knows_reward and replay.terminated.any()
-        if not (self.config.loop.jolts and ends and np.median(latest) <= 0):
+        ends = agent.knows_reward and replay.terminated.any()
+        if not (self.config.loop.jolts and ends and np.median(_latest(replay.rewards)) <= 0):
             return policy
         codec = agent.task.actions
 
@@ -170,7 +170,7 @@ class TaskBehaviour(Behaviour):
         if agent.goal is not None and agent.goal.ends_episode:
             return lambda episode: episode.elapsed >= max(patience, 2 / (1 - agent.discount))
         if agent.knows_reward and not replay.terminated.any():
-            latest = replay.rewards[-len(replay) // 4 :]
+            latest = _latest(replay.rewards)
             usual, poor = latest.mean(), latest.mean() - latest.std()
             return lambda e: e.elapsed >= 100 and e.recent_reward < (usual if e.elapsed >= patience else poor)
         return None
@@ -220,3 +220,8 @@ class TaskBehaviour(Behaviour):
         low, high = goal.scores if goal else (0, 0)
         best = np.inf if test is None else test.best if test.informative else high if high > low else np.inf
         return np.unique(replay.episodes[replay.rewards >= best])
+
+
+def _latest(rewards: np.ndarray) -> np.ndarray:
+    """The last quarter, which tells how the agent does now."""
+    return rewards[-len(rewards) // 4 :]

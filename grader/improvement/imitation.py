@@ -53,10 +53,8 @@ class PlanMemory:
         # Searching tables is cheap, and gives exact plans; sampling through networks is neither.
         steps_for_each = 2 if controller.simulator.dynamics.tabulated else 25
         if not controller.planning.planner.exhaustive:
-            planner, controller = (
-                controller.planning.planner,
-                controller_for(known, simulator_for(known), controller.generator),
-            )
+            planner = controller.planning.planner
+            controller = controller_for(known, simulator_for(known), controller.generator)
             controller.planning = replace(controller.planning, planner=planner)  # with the budget of training
             steps_for_each = 100
         count = -(-steps // steps_for_each)

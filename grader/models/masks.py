@@ -28,10 +28,8 @@ class MaskModel:
         """The model after more learning from [rows, state columns] and their [rows, values] of masks."""
         self.features.calibrate(states)
         network = Surrogate.fit(self.features(states.T).T, masks, UPDATES, self.network)
-        model, rows = (
-            replace(self, network=network.to(states.device)),
-            states[:: len(states) // MOST_ROWS + 1],
-        )
+        model = replace(self, network=network.to(states.device))
+        rows = states[:: len(states) // MOST_ROWS + 1]
         masks, others = model(rows), rows.roll(len(rows) // 2, 0)
         swapped = (
             others.where(own, rows) for own in torch.eye(rows.shape[1], dtype=torch.bool, device=rows.device)
